@@ -1,0 +1,1 @@
+"""How wrong is variational Bayes on this linear regression?"""

@@ -1,0 +1,22 @@
+"""The table of methods. Each is the function of that name in the module of that name, imported when first used."""
+
+from typing import NamedTuple
+
+
+class Method(NamedTuple):
+    revision: int  # rises whenever a change alters the method's numbers
+    needs_data: bool = True  # if not, it takes a Setting in place of a Problem
+    random: bool = False  # if so, it takes `rng`
+    options: tuple[str, ...] = ()
+
+
+METHODS = {
+    "nmf": Method(1),
+    "tap": Method(1),
+    "ep": Method(1),
+    "exact": Method(1),
+    "ais": Method(1, random=True, options=("se", "budget", "start")),
+    "sis": Method(1, random=True, options=("se", "budget")),
+    "limit": Method(1, needs_data=False),
+    "replica": Method(1, needs_data=False),
+}

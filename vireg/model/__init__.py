@@ -1,0 +1,1 @@
+"""Priors, designs, couplings and the problem that they make."""
