@@ -1,0 +1,193 @@
+"""Results as reports see them: columns with a row a run, and each method's answer beside the others.
+
+A run may hold several records for one method, made with different options or revisions. The one last asked for is
+shown. If an option of the method was swept, the run has a row for each value of that option instead.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vireg.methods import METHODS
+from vireg.model.arrays import Array
+from vireg.model.scales import Scales
+from vireg.study import ledger
+from vireg.study.ledger import PENDING, Ledger
+from vireg.study.records import Outcome, Run
+
+
+class Described(NamedTuple):
+    """A setting, as `Run.config` and `Run.swept` give it, with the method options of the records that are shown."""
+
+    config: dict[str, Any]
+    swept: dict[str, Any]
+
+
+class Answers(NamedTuple):
+    """One method's `Result`s as columns. Rows without the method have the status "" and NaN for each number."""
+
+    status: Array
+    note: Array
+    value: Array
+    se: Array
+    seconds: Array
+    columns: dict[str, Array]  # only those that some row has
+    statistics: dict[str, Array]
+
+
+class Details(NamedTuple):
+    """One row's arrays."""
+
+    names: tuple[str, ...] | None
+    truth: Array | None
+    coefficients: dict[str, dict[str, Array]]  # by method, as in `Result`; only methods that gave some
+    arrays: dict[str, dict[str, Array]]  # likewise
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Finished runs, in the order first asked for. Text columns have dtype object; numbers are floats."""
+
+    key: Array
+    replicate: Array  # integers
+    response: Array
+    setting: Array  # each row's index in `settings`
+    settings: list[Described]
+    scales: Scales  # of columns; `baseline` and `yty` are NaN where no data were drawn
+    methods: dict[str, Answers]  # those that some row has, in the order of METHODS
+    done: int  # runs that have every record asked for
+    total: int  # runs asked for: more than `done` while a sweep is under way, or after it was stopped
+    _tasks: dict[str, Array] = field(repr=False)
+    _load: Callable[[set[str]], Ledger] = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.key)
+
+    @staticmethod
+    def from_outcomes(pairs: Iterable[tuple[Run, Outcome]]) -> "Stored":
+        """Results that were never in a file."""
+        records = ledger.from_records(record for pair in pairs for record in ledger.answered(*pair, 0, "{}"))
+        return Stored.from_ledger(ledger.combine([records]), lambda runs: records)
+
+    @staticmethod
+    def from_ledger(records: Ledger, load: Callable[[set[str]], Ledger]) -> "Stored":
+        """`load` gives the records again, with the arrays of the named runs."""
+        rows, unfinished = _choose(records)
+        first = np.array([next(iter(row.values())) for row in rows], np.intp)
+        present = dict.fromkeys(method for row in rows for method in row)
+        order = [method for method in dict.fromkeys([*METHODS, *present]) if method in present]
+        chosen = {method: np.array([row.get(method, -1) for row in rows], np.intp) for method in order}
+        total = len(set(records["run"]))
+        return Stored(
+            records["run"][first],
+            records["replicate"][first],
+            records["response"][first],
+            *_describe(records, rows),
+            Scales(*(_any_known(records[name], chosen.values(), len(rows)) for name in Scales._fields)),
+            {method: _answers(records, index) for method, index in chosen.items()},
+            total - unfinished,
+            total,
+            {method: _pick(records["task"], index) for method, index in chosen.items()},
+            load,
+        )
+
+    @cached_property
+    def details(self) -> list[Details]:
+        """Each row's per-coefficient and other arrays, which are read when this is first used."""
+        records = self._load(set(self.key))
+        place = {key: row for row, key in enumerate(ledger.keys(records))}
+        names = cache(lambda text: tuple(json.loads(text) or ()))
+        details = []
+        for row, run in enumerate(self.key):
+            held = {method: place[run, tasks[row]] for method, tasks in self._tasks.items() if tasks[row]}
+            coefficients = {method: dict(records["coefficients"][at]) for method, at in held.items()}
+            truths = [arrays.pop("truth") for arrays in coefficients.values() if "truth" in arrays]
+            details.append(
+                Details(
+                    next(filter(None, (names(records["names"][at]) for at in held.values())), None),
+                    truths[0] if truths else None,
+                    {method: arrays for method, arrays in coefficients.items() if arrays},
+                    {method: records["arrays"][at] for method, at in held.items() if records["arrays"][at]},
+                )
+            )
+        return details
+
+
+def _choose(records: Ledger) -> tuple[list[dict[str, int]], int]:
+    """Each row's record for each of its methods, and the number of runs that still wait for a record."""
+    held: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for index, (run, method) in enumerate(zip(records["run"], records["method"], strict=True)):
+        held[run][method].append(index)
+    pending = (records["status"] == PENDING).tolist()
+    rows, unfinished = [], 0
+    for methods in held.values():
+        shown, waiting = {}, False
+        for method, indices in methods.items():
+            variants = _variants(records, method, indices) if len(indices) > 1 else [indices]
+            waiting |= any(pending[variant[-1]] for variant in variants)
+            finished = ([index for index in variant if not pending[index]] for variant in variants)
+            if latest := [variant[-1] for variant in finished if variant]:
+                shown[method] = latest
+        unfinished += waiting
+        if shown:
+            rows += [dict(zip(shown, choice, strict=True)) for choice in product(*shown.values())]
+    return rows, unfinished
+
+
+def _variants(records: Ledger, method: str, indices: list[int]) -> list[list[int]]:
+    """One run's records for one method, grouped by the values of its swept options; in each, the last asked is last."""
+    swept = {key for index in indices for key in json.loads(records["swept"][index])}
+    groups = defaultdict(list)
+    for index in indices:
+        options = json.loads(records["options"][index]).items()
+        varied = [pair for pair in options if pair[1] is not None and {method, f"{method}.{pair[0]}"} & swept]
+        groups[json.dumps(sorted(varied))].append(index)
+    return [sorted(group, key=records["asked"].__getitem__) for group in groups.values()]
+
+
+def _describe(records: Ledger, rows: list[dict[str, int]]) -> tuple[Array, list[Described]]:
+    """Each row's setting as last asked for, with each method's options as they were for the record shown."""
+    asked, parse = records["asked"].tolist(), cache(json.loads)
+    requests = list(zip(records["method"], records["config"], records["swept"], strict=True))
+    numbers: dict[tuple[tuple[str, str, str], ...], int] = {}
+    by_age = (tuple(requests[index] for index in sorted(row.values(), key=asked.__getitem__)) for row in rows)
+    setting = np.array([numbers.setdefault(row, len(numbers)) for row in by_age], np.intp)
+    settings = []
+    for row in numbers:
+        config, swept = dict(parse(row[-1][1])), {}
+        for method, own_config, own_swept in row:
+            if method in parse(own_config):
+                config[method] = parse(own_config)[method]
+            others = METHODS.keys() - {method}
+            swept |= {key: value for key, value in parse(own_swept).items() if key.split(".")[0] not in others}
+        settings.append(Described(config, swept))
+    return setting, settings
+
+
+def _answers(records: Ledger, index: Array) -> Answers:
+    def further(prefix: str) -> dict[str, Array]:
+        named = {name.removeprefix(prefix): _pick(records[name], index) for name in records if name.startswith(prefix)}
+        return {name: column for name, column in named.items() if not np.isnan(column).all()}
+
+    plain = {name: _pick(records[name], index) for name in ("status", "note", "value", "se", "seconds")}
+    return Answers(**plain, columns=further("column:"), statistics=further("statistic:"))
+
+
+def _pick(column: Array, index: Array) -> Array:
+    picked = column[index]
+    picked[index < 0] = "" if column.dtype == object else np.nan
+    return picked
+
+
+def _any_known(column: Array, indices: Iterable[Array], size: int) -> Array:
+    """A run's constant, from whichever of its records has it: `limit` alone draws no data."""
+    known = np.full(size, np.nan)
+    for index in indices:
+        known = np.where(np.isnan(known), _pick(column, index), known)
+    return known
