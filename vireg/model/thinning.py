@@ -1,0 +1,94 @@
+"""Independent bits B_ij with P(B_ij = 1) = G(i/n, j/p)/p, drawn without visiting all n × p cells.
+
+Cells are proposed at a rate that is at least their own, by geometric jumps, and each is kept with the ratio of the two
+rates. That is exact in law wherever the ceiling does lie above G. G is only a function that can be called, so the
+ceiling comes from a survey, and every proposal tests it again: a value above the ceiling voids the draw, and a value
+above p is refused. Nothing is clipped. Only a peak that the survey and n or more random cells all miss goes unseen.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array, Formula
+
+BATCH = 2**19  # proposals held at once
+_MARGIN = 1.25
+
+
+class Survey(NamedTuple):
+    ones: float  # expected ones in a row
+    pairs: float  # expected ordered pairs of ones in a row
+    floor: float  # the lowest ceiling used anywhere
+
+
+class Exceeded(Exception):
+    """A proposal found G above its ceiling. Draw again with the floor given as the argument."""
+
+
+def intensities(intensity: Formula, rows: Array, columns: Array, p: int, n: int) -> Array:
+    """G at these cells, counted from 0, having checked that G/p is a probability there."""
+    t, x = (rows + 1) / n, (columns + 1) / p
+    values = intensity(t, x)
+    if values.size and not (values.min() >= 0 and values.max() <= p):
+        worst = np.argmax(np.abs(values - p / 2))
+        value, t, x = (np.broadcast_to(array, values.shape).flat[worst] for array in (values, t, x))
+        remedy = "Lower the intensity or raise p" if p < value < math.inf else "It must be finite and not negative"
+        raise InputError(
+            f"the intensity is {value:g} at t = {t:g}, x = {x:g}, so with p = {p} the probability intensity/p is "
+            f"{value / p:g}, outside [0, 1]. {remedy}.",
+            "intensity",
+        )
+    return values
+
+
+@lru_cache(maxsize=256)
+def survey(intensity: Formula, p: int, n: int) -> Survey:
+    """Check G on a square lattice of cells, and closely along a few rows and a few columns."""
+    square, *lines = (
+        intensities(intensity, _spread(n, rows)[:, None], _spread(p, columns), p, n)
+        for rows, columns in ((257, 257), (5, 2**15), (2**15, 5))
+    )
+    ones = square.mean(axis=1)
+    # The highest value seen serves everywhere, unless it is so far above the rest that it would waste most proposals.
+    floor = min(_MARGIN * max(values.max() for values in (square, *lines)), 16 * np.median(ones))
+    return Survey(float(ones.mean()), float(np.mean(ones**2)), max(float(floor), 1.0))
+
+
+def draw_rows(intensity: Formula, rows: range, p: int, n: int, floor: float, rng: np.random.Generator) -> Any:
+    """These rows of B as a sparse array. Columns whose ceilings lie within a factor of 2 are proposed together."""
+    from scipy import sparse
+
+    peaks = intensities(intensity, rows.start + _spread(len(rows), 5)[:, None], np.arange(p), p, n).max(axis=0)
+    ceilings = np.minimum(floor * 2 ** np.ceil(np.log2(np.maximum(peaks / floor, 1))), p)
+    kept = []
+    for ceiling in np.unique(ceilings):
+        columns = np.flatnonzero(ceilings == ceiling)
+        for cells in _successes(len(rows) * len(columns), ceiling / p, rng):
+            row, column = cells // len(columns), columns[cells % len(columns)]
+            values = intensities(intensity, rows.start + row, column, p, n)
+            if (values > ceiling).any():
+                raise Exceeded(2 * values.max())
+            keep = rng.random(len(cells)) * ceiling < values
+            kept.append(np.array([row[keep], column[keep]], dtype=np.int32))
+    row, column = np.hstack(kept)
+    return sparse.csr_array((np.ones(len(row), np.int32), (row, column)), shape=(len(rows), p))
+
+
+def _successes(trials: int, chance: float, rng: np.random.Generator) -> Iterator[Array]:
+    """The positions of the successes among independent trials, in batches."""
+    last = -1
+    while last < trials:
+        expected = (trials - last) * chance
+        positions = last + np.cumsum(rng.geometric(chance, min(BATCH, int(expected + 4 * math.sqrt(expected)) + 1)))
+        last = positions[-1]
+        yield positions[positions < trials]
+
+
+def _spread(size: int, count: int) -> Array:
+    """At most `count` evenly spaced indices below `size`, with the first and the last."""
+    return np.linspace(0, size - 1, min(size, count)).round().astype(np.int64)
