@@ -1,0 +1,67 @@
+"""Finished runs that wait to be merged: a small file each, in the folder NAME.h5.parts.
+
+A part is written under another name and renamed, so that it is whole or absent, and it is never changed. It holds a
+checksum, a line of JSON and its arrays' bytes, since even the smallest HDF5 file costs more than a tiny run does. The
+checksum exposes a part that a power cut left short; its run then counts as not done.
+"""
+
+import json
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from vireg.model.arrays import Array
+from vireg.study.ledger import ARRAYS, JSON, Record, once
+from vireg.study.packing import Packer
+
+
+def folder(results: Path) -> Path:
+    results = results.resolve()
+    return results.with_name(f"{results.name}.parts")
+
+
+def save(results_parts: Path, records: list[Record]) -> None:
+    numbers: list[Array] = []
+    packer = Packer(numbers.append)
+    header = json.dumps([record | {name: packer.pack(record[name]) for name in ARRAYS} for record in records])
+    body = b"".join([header.encode(), b"\n", *(array.data for array in numbers)])
+    while True:
+        draft = results_parts / f"{uuid.uuid4().hex}.draft"
+        results_parts.mkdir(exist_ok=True)
+        with suppress(FileNotFoundError):  # another command's merge tidied away the draft or the folder
+            draft.write_bytes(_checksum(body) + body)
+            draft.rename(draft.with_suffix(".part"))
+            return
+
+
+def listed(results_parts: Path) -> list[Path]:
+    try:
+        return [path for path in results_parts.iterdir() if path.suffix in (".part", ".draft")]
+    except FileNotFoundError:
+        return []
+
+
+def load(paths: list[Path]) -> Iterator[tuple[Record, Array]]:
+    """Each record of the whole parts, with the numbers that its places refer to."""
+    for path in paths:
+        with suppress(FileNotFoundError):  # merged since it was listed
+            content = path.read_bytes()
+            if content[:8] == _checksum(body := content[8:]):
+                header, _, numbers = body.partition(b"\n")
+                for record in json.loads(header):
+                    yield record | {name: once(record[name]) for name in JSON}, np.frombuffer(numbers, "<f8")
+
+
+def discard(results_parts: Path, paths: list[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+    with suppress(OSError):  # absent, or another command is filling it
+        results_parts.rmdir()
+
+
+def _checksum(body: bytes) -> bytes:
+    return b"%08x" % zlib.crc32(body)

@@ -1,0 +1,86 @@
+"""Reading results, and adding to them so that a kill at any moment loses nothing.
+
+A finished run goes at once into a part. `merge` writes the results file's records and the parts into a new file,
+renames that over the old one, and only then deletes the parts that it took. Merges take turns through a lock, which
+dies with its holder. Readers need none: they read the parts first and the file last, so a run that is merged in
+between is met at least once, and `ledger.combine` counts it once.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+from vireg.errors import InputError
+from vireg.study import layout, ledger, parts
+from vireg.study.ledger import ARRAYS, Ledger
+from vireg.study.packing import Packer, unpack
+from vireg.study.records import Run
+from vireg.study.stored import Stored
+
+
+def read(paths: Iterable[str | Path], runs: Iterable[Run] | None = None) -> Stored:
+    """The runs of the results files, merged or not, each counted once; or only what `runs` ask for."""
+    files = [Path(path) for path in paths]
+    records = load(files)
+    return Stored.from_ledger(
+        records if runs is None else ledger.narrow(records, runs), partial(load, [file.absolute() for file in files])
+    )
+
+
+def load(paths: Sequence[Path], arrays_of: set[str] | frozenset[str] = frozenset()) -> Ledger:
+    """The records of the results files and their parts, with the arrays of the named runs."""
+    ledgers = []
+    for path in paths:
+        unmerged = ledger.from_records(
+            record | {name: unpack(record[name], numbers) for name in ARRAYS if record["run"] in arrays_of}
+            for record, numbers in parts.load(parts.listed(parts.folder(path)))
+        )
+        ledgers += [layout.read(path, arrays_of), unmerged]
+    return ledger.combine(ledgers)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse, touching nothing, a path that results cannot be added to."""
+    real = path.resolve()
+    if not os.path.isdir(real.parent):
+        raise InputError(f"cannot write {path}: there is no folder {real.parent}. Make it, or name another file.")
+    if os.path.exists(real):
+        with layout.opened(path):
+            pass
+    for needed in (real.parent, real, parts.folder(real)):
+        if os.path.exists(needed) and not os.access(needed, os.W_OK):
+            raise InputError(f"cannot write {path}: {needed} is read-only. Name another file.")
+
+
+def merge(path: Path, requests: Ledger | None = None) -> Ledger:
+    """Move the parts, and any new requests, into the results file. Returns all its records."""
+    from filelock import FileLock
+
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.draft")
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        taken = parts.listed(parts.folder(path))
+        held = layout.read(path) if path.exists() else ledger.from_records([])
+        try:
+            with layout.writing(draft, previous=path) as writer:
+                new = _pack(taken, ledger.settled(held), Packer(writer.append, writer.size))
+                records = ledger.combine([held, *([requests] if requests else []), new])
+                writer.finish(records)
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        parts.discard(parts.folder(path), taken)
+    return records
+
+
+def _pack(taken: list[Path], settled: set[tuple[str, str]], packer: Packer) -> Ledger:
+    """The parts' records, with their arrays moved into the new file, one part in memory at a time."""
+    records = []
+    for record, numbers in parts.load(taken):
+        if (record["run"], record["task"]) not in settled:
+            records.append(record | {name: packer.pack(unpack(record[name], numbers)) for name in ARRAYS})
+    return ledger.from_records(records)
