@@ -1,136 +1,220 @@
-"""The HDF5 results file. No other module knows its layout, which docs/results-file.md describes.
+"""Finding how a table is laid out, from its first rows.
 
-Every dataset is a column at the root, with a dimension scale on each axis, so that xarray and R read the file as
-netCDF. A file is written once and never changed: `store` replaces it whole.
+Each separator gives a reading, in which a column is numeric if most of its cells are numbers. The best reading has a
+header as wide as its rows, and leaves the least unexplained. The header is the row above the numbers that has words
+where they have numbers; rows above it are titles. Where two answers are equally good the user must choose, because a
+wrong guess would give a wrong regression and no sign of it.
 """
 
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
-
-import h5py
-import numpy as np
+from typing import NamedTuple
 
 from vireg.errors import InputError
-from vireg.model.arrays import Array
-from vireg.study.ledger import ARRAYS, JSON, TEXT, TYPES, Ledger
-from vireg.study.packing import unpack
+from vireg.study import delimited
+from vireg.study.cells import MISSING, decimal_mark, is_number, is_text
+from vireg.study.delimited import SEPARATORS, Row, TextKeys
 
-FORMAT, VERSION = "vireg results", 1
-MATRICES = ("column", "statistic")
-CHUNK = 4096
-BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # netCDF's own mark
-
-
-@contextmanager
-def opened(path: Path) -> Iterator[h5py.File]:
-    """A results file that this release can read. Going through a Python file ignores the locks of viewers."""
-    try:
-        with path.open("rb") as stream, h5py.File(stream) as file:
-            if str(file.attrs.get("format")) != FORMAT:
-                raise InputError(f"{path} is an HDF5 file, but not a vireg results file. Name another file.")
-            if str(version := file.attrs["format_version"]) != str(VERSION):
-                raise InputError(f"{path} has format version {version}; this vireg reads {VERSION}. Upgrade vireg.")
-            yield file
-    except InputError:
-        raise
-    except (OSError, KeyError, IndexError, ValueError, RuntimeError) as error:
-        if isinstance(error, OSError) and error.errno:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
-        raise InputError(f"{path} is not a vireg results file, or is damaged. Name another file.") from error
+# The sample ends with this many lines that hold something, or with this many characters once it has a few lines.
+SAMPLE_LINES, SAMPLE_CHARACTERS, FEWEST_LINES = 200, 300_000, 12
+MAX_COLUMNS = 1_000_000
+WHOLE = re.compile(r"\d{1,15}")
 
 
-def read(path: Path, arrays_of: set[str] | frozenset[str] = frozenset()) -> Ledger:
-    """The file's records, with the arrays of the named runs."""
-    with opened(path) as file:
-        ledger = {name: _values(file[name]) for name in TYPES}
-        for name in JSON:
-            ledger[name] = _values(file[f"{name}_json"])[ledger[name]]
-        for name in MATRICES:
-            columns = zip(_values(file[name]), _values(file[f"{name}_values"]).T, strict=True)
-            ledger |= {f"{name}:{label}": column for label, column in columns}
-        numbers = file["numbers"]
-        for row, run in enumerate(ledger["run"]):
-            if run in arrays_of:
-                for name in ARRAYS:
-                    ledger[name][row] = unpack(ledger[name][row], numbers)
-        return ledger
+class Layout(NamedTuple):
+    separator: str
+    decimal: str | None  # None if the first rows do not show it
+    width: int
+    header: list[str] | None  # as wide as the rows, with "" for a column that has no name
+    above: int  # rows before the data
+    titles: list[int]  # those of them that hold something, other than the header
+    row_length: float  # characters, on average
 
 
-class Writer:
-    """A new file that begins with the numbers of the file that it will replace, so that places in them stay true."""
+class Reading:
+    """The sample under one separator."""
 
-    def __init__(self, file: h5py.File, previous: Path) -> None:
-        self.file = file
-        if previous.exists():
-            with previous.open("rb") as stream, h5py.File(stream) as old:
-                file.copy(old["numbers"], "numbers", without_attrs=True)
-        else:
-            file.create_dataset("numbers", (0,), float, maxshape=(None,), chunks=(CHUNK,), fletcher32=True)
-        self.numbers = file["numbers"]
-        self.size = self.written = len(self.numbers)
-        self.buffer: list[Array] = []
+    def __init__(self, sample: list[str], separator: str, skipped: Collection[int]) -> None:
+        self.separator = separator
+        self.rows: list[Row] = []
+        try:
+            for number, raw in delimited.rows(iter(sample), separator):
+                cells = [cell.strip() for cell in raw[separator == " " and raw[:1] == ["#"] :]]  # NumPy's header mark
+                if any(cells) and number not in skipped:
+                    self.rows.append((number, cells))
+        except csv.Error:
+            self.rows = []
+        numbers: Counter[int] = Counter()
+        for _, cells in self.rows:
+            numbers[len(cells)] += sum(map(is_number, cells))
+        self.width = max(reversed(numbers), key=numbers.__getitem__, default=0)
+        self.numeric = self._numeric_columns()
+        # The first row that is certainly not a title.
+        self.first = next((i for i, (_, cells) in enumerate(self.rows) if self._is_data(cells)), len(self.rows))
 
-    def append(self, values: Array) -> None:
-        self.buffer.append(values)
-        self.size += len(values)
-        if self.size - self.written > 64 * CHUNK:
-            self._flush()
+    def _numeric_columns(self) -> list[int]:
+        full = [cells for _, cells in self.rows if len(cells) == self.width and any(map(is_number, cells))]
+        columns = zip(*full, strict=True)
+        return [j for j, cells in enumerate(columns) if sum(map(is_number, cells)) >= max(1, sum(map(is_text, cells)))]
 
-    def finish(self, ledger: Ledger) -> None:
-        self._flush()
-        self.file.attrs.update(format=FORMAT, format_version=VERSION)
-        self.numbers.dims[0].attach_scale(self._dimension("number", self.size))
-        record = self._dimension("record", len(ledger["run"]))
-        for name in TYPES:
-            column = ledger[name]
-            if name in JSON:
-                texts = {text: index for index, text in enumerate(dict.fromkeys(column))}
-                self._add(f"{name}_json", _text(texts), self._dimension(f"{name}_index", len(texts)))
-                column = np.array([texts[text] for text in column], np.int64)
-            self._add(name, _text(column) if name in TEXT else column, record)
-        for name in MATRICES:
-            held = [column for column in ledger if column.startswith(f"{name}:")]
-            labels = self._add(name, _text(column.removeprefix(f"{name}:") for column in held))
-            labels.make_scale(name)
-            matrix = np.array([ledger[column] for column in held]).reshape(len(held), len(record))
-            self._add(f"{name}_values", matrix.T, record, labels)
+    def _is_data(self, cells: list[str]) -> bool:
+        if len(cells) != self.width or self.words(cells):
+            return False
+        return 2 * sum(is_number(cells[j]) for j in self.numeric) > len(self.numeric)
 
-    def _flush(self) -> None:
-        self.numbers.resize((self.size,))
-        self.numbers[self.written :] = np.concatenate([[], *self.buffer])
-        self.written, self.buffer = self.size, []
+    def words(self, cells: list[str]) -> int:
+        """How many numeric columns have text in this row."""
+        return sum(is_text(cells[j]) for j in self.numeric if j < len(cells))
 
-    def _dimension(self, name: str, size: int) -> h5py.Dataset:
-        scale = self.file.create_dataset(name, (size,), "f4")  # never written, so it takes no room
-        scale.make_scale(BARE_DIMENSION)
-        return scale
+    def column(self, j: int, start: int) -> list[str]:
+        return [cells[j] for _, cells in self.rows[start:] if len(cells) == self.width]
 
-    def _add(self, name: str, values: Array, *scales: h5py.Dataset) -> h5py.Dataset:
-        options: dict[str, Any] = {"compression": 1} if values.size > CHUNK else {}
-        dtype = h5py.string_dtype() if values.dtype == object else values.dtype
-        dataset = self.file.create_dataset(name, data=values, dtype=dtype, **options)
-        for axis, scale in enumerate(scales):
-            dataset.dims[axis].attach_scale(scale)
-        return dataset
+    def faults(self) -> tuple[bool, int]:
+        """Less is better. Words are innocent, but `5;2` is what a wrong separator leaves."""
+        fits = self.width > 1 and self.first > 0 and len(self.rows[self.first - 1][1]) == self.width
+        body = [cells for _, cells in self.rows[self.first :]]
+        scraps = sum(len(cell) for cells in body for cell in cells if is_text(cell) and not cell[0].isalpha())
+        return not fits, scraps + sum(len(cells) != self.width for cells in body)
+
+    def contents(self) -> list[list[str]]:
+        return [[cell for cell in cells if cell] for _, cells in self.rows[self.first :]]
 
 
-@contextmanager
-def writing(path: Path, previous: Path) -> Iterator[Writer]:
-    """A new file at `path`, which is on the disk when the block ends."""
-    with path.open("w+b") as stream:
-        with h5py.File(stream, "w") as file:
-            yield Writer(file, previous)
-        stream.flush()
-        os.fsync(stream.fileno())
+def find_layout(path: Path, keys: TextKeys, wanted: Collection[str]) -> Layout:
+    """`wanted` are names that the config mentions: a row that has one is the header."""
+    source, sample = path.name, _sample(path, keys)
+    reading = _best_reading(sample, keys, source)
+    if reading.width > MAX_COLUMNS:
+        raise InputError(f"{source} has over {MAX_COLUMNS:,} columns. Save it as .npz.", "file")
+    at = None if keys.header is False else _find_header(reading, keys.header, wanted, source)
+    start = _find_data(reading) if at is None else at + 1
+    if start == len(reading.rows):
+        raise InputError(f"{source} has a header but no rows. Save it again.", "file")
+    body = reading.rows[start:]
+    cells = ((number, j, cell) for number, row in body for j, cell in enumerate(row))
+    return Layout(
+        reading.separator,
+        keys.decimal or decimal_mark(cells, reading.separator, source),
+        reading.width,
+        None if at is None else _as_header(reading, at),
+        body[0][0] - 1,
+        [number for number, _ in reading.rows[: start if at is None else at]],
+        sum(map(len, sample)) / len(reading.rows),
+    )
 
 
-def _values(dataset: h5py.Dataset) -> Array:
-    return dataset.asstr()[:] if dataset.dtype == object else dataset[:]
+def _sample(path: Path, keys: TextKeys) -> list[str]:
+    sample, count, size, skipped = [], 0, 0, keys.skipped
+    with delimited.open_text(path, keys.encoding) as file:
+        for number, line in enumerate(delimited.lines(file, path.name), 1):
+            sample.append(line)
+            if line.strip() and number not in skipped:
+                count, size = count + 1, size + len(line)
+            if count == SAMPLE_LINES or (count >= FEWEST_LINES and size > SAMPLE_CHARACTERS):
+                break
+            if number > 2 * delimited.MAX_SKIP:
+                break
+    if not count:
+        raise InputError(f"{path.name} is empty{' below the rows in `skip`' * bool(skipped)}.", "file")
+    return sample
 
 
-def _text(texts: Iterable[str]) -> Array:
-    """HDF5 text holds neither NUL nor lone surrogates, and an exception's message may have both."""
-    return np.array([text.replace("\0", r"\x00").encode(errors="backslashreplace") for text in texts], object)
+def _best_reading(sample: list[str], keys: TextKeys, source: str) -> Reading:
+    separators = [keys.separator] if keys.separator else SEPARATORS.values()
+    readings = [Reading(sample, separator, keys.skipped) for separator in separators]
+    ranked = [(reading.faults(), reading) for reading in readings if reading.numeric]
+    if not ranked:
+        raise InputError(
+            f"{source} has no rows of numbers between {', '.join(f'{delimited.describe(s)}s' for s in separators)}. "
+            f"It begins `{''.join(sample[:3]).strip()[:60]!r}`. Set `separator`, or `skip` for a long preamble.",
+            "separator",
+        )
+    least = min(faults for faults, _ in ranked)
+    best, *rivals = [reading for faults, reading in ranked if faults == least]
+    for rival in rivals:
+        if rival.contents() != best.contents():
+            choices = [f"{r.width} with `separator: {delimited.describe(r.separator)}`" for r in (best, rival)]
+            raise InputError(f"{source} has two readings: its columns number {' and '.join(choices)}.", "separator")
+    return best
+
+
+def _as_header(reading: Reading, at: int) -> list[str] | None:
+    """A row's cells as the columns' names, if they fit."""
+    names, width = reading.rows[at][1], reading.width
+    names = [names[0].removeprefix("# "), *names[1:]]
+    if len(names) >= width:
+        return None if any(names[width:]) else names[:width]
+    if len(names) == width - 1 and not any(reading.column(-1, at + 1)):
+        return [*names, ""]
+    labels = reading.column(0, max(at + 1, reading.first))
+    if len(names) == width - 1 and len(set(labels)) == len(labels) and are_labels(labels):
+        return ["", *names]  # R gives its row names no heading
+    return None
+
+
+def are_labels(cells: list[str]) -> bool:
+    return all(map(WHOLE.fullmatch, cells)) or any(map(is_text, cells))
+
+
+def _find_header(reading: Reading, told: bool | None, wanted: Collection[str], source: str) -> int | None:
+    """The header's place among the reading's rows."""
+    top = range(min(reading.first + 1, len(reading.rows)))
+    fitting = {i: names for i in top if (names := _as_header(reading, i)) and 2 * sum(map(bool, names)) >= len(names)}
+    wanted = {name.casefold() for name in wanted if not is_number(name)}
+    if named := [i for i, names in fitting.items() if wanted & {name.casefold() for name in names}]:
+        return named[-1]
+    words = {i: count for i, names in fitting.items() if (count := reading.words(names))}
+    if not words:
+        if reading.first not in fitting:
+            return None
+        if not told and _could_be_names(reading):
+            raise _doubt(reading, reading.first, source)
+        return reading.first if told else None
+    at = max(reversed(words), key=words.__getitem__)
+    numbers = [name for name in fitting[at] if is_number(name)]
+    if not told and len(numbers) >= words[at] and not _are_codes(numbers):
+        raise _doubt(reading, at, source)
+    for other in words:
+        row, rival = reading.rows[at][0], reading.rows[other][0]
+        if abs(row - rival) == 1 and all(
+            fitting[other][j] and not is_number(fitting[other][j]) for j in reading.numeric
+        ):
+            raise InputError(
+                f"{source}: row {min(row, rival)} or row {max(row, rival)} could be the header. "
+                f"Leave out the other one, as with `skip: [{max(row, rival)}]`.",
+                "skip",
+            )
+    return at
+
+
+def _are_codes(cells: list[str]) -> bool:
+    return all(map(WHOLE.fullmatch, cells)) and len(set(cells)) == len(cells)
+
+
+def _could_be_names(reading: Reading) -> bool:
+    """Whether a first row of numbers is unlike the rest: pandas' 0, 1, 2, …, or codes above measurements."""
+    cells = [reading.rows[reading.first][1][j] for j in reading.numeric]
+    cells = [cell for cell in cells if cell not in MISSING]
+    if len(cells) < 2 or not _are_codes(cells) or reading.first + 1 == len(reading.rows):
+        return False
+    fractional = sum(not any(map(WHOLE.fullmatch, reading.column(j, reading.first + 1))) for j in reading.numeric)
+    return cells == [str(j) for j in range(len(cells))] or 2 * fractional > len(reading.numeric)
+
+
+def _doubt(reading: Reading, at: int, source: str) -> InputError:
+    number, cells = reading.rows[at]
+    shown = ", ".join(cells[:4]) + ", …" * (len(cells) > 4)
+    return InputError(
+        f"{source}, row {number} ({shown}) could be names or data. Set `header: true` or `header: false`.", "header"
+    )
+
+
+def _find_data(reading: Reading) -> int:
+    """Where a table with no header begins. A damaged first row is kept, to be refused like any other."""
+    for i, (_, cells) in enumerate(reading.rows[: reading.first]):
+        if sum(map(is_number, cells)) >= max(1, reading.words(cells)):
+            return i
+    return reading.first if reading.first < len(reading.rows) else 0

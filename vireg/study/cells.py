@@ -1,0 +1,68 @@
+"""What a cell of a table holds: a number, nothing, or text.
+
+A number may have thousands marks, but only in their right places, so that 1,5 is never read as 15. The one spelling
+that two conventions share, 1,234 or 1.234, is settled by the table's other cells or by the user, never by a guess.
+"""
+
+import re
+from collections.abc import Iterable
+
+from vireg.errors import InputError
+
+MISSING = frozenset(
+    ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None", ".", "?"]
+)
+SPACES = " \u00a0\u202f\u2009'’"  # thousands marks under either decimal mark
+
+
+def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{thousands}{SPACES}]\d{{3}})+)"
+    fraction = r"\.\d*" if decimal == "." else r",\d+"
+    return re.compile(rf"[-+−]?({whole}({fraction})?|[{decimal}]\d+)([eE][-+]?\d+)?")
+
+
+NUMBER = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+PLAIN = {
+    mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(thousands + SPACES, ""))
+    for mark, thousands in [(".", ","), (",", ".")]
+}
+
+
+def number(cell: str, decimal: str) -> float | None:
+    """The cell's value: NaN if it is missing, None if it is text."""
+    cell = cell.strip()
+    if cell in MISSING:
+        return float("nan")
+    return float(cell.translate(PLAIN[decimal])) if NUMBER[decimal].fullmatch(cell) else None
+
+
+def is_number(cell: str) -> bool:
+    """Under either decimal mark."""
+    return bool(NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell))
+
+
+def is_text(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def decimal_mark(cells: Iterable[tuple[int, int, str]], separator: str, source: str) -> str | None:
+    """The mark that these (row, column, text) use, or None if they do not show it."""
+    votes, doubtful = {".": 0, ",": 0}, None
+    for row, column, cell in cells:
+        if "." in cell or "," in cell:
+            marks = [mark for mark in votes if NUMBER[mark].fullmatch(cell)]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+            # Spreadsheets that write thousands points separate by tabs or semicolons.
+            elif marks and not doubtful and ("," in cell or separator in "\t;"):
+                doubtful = row, column, cell
+    if any(votes.values()):
+        return max(votes, key=votes.__getitem__)
+    if doubtful:
+        row, column, cell = doubtful
+        raise InputError(
+            f"{source}, row {row}, column {column + 1}: `{cell}` is {number(cell, '.'):g} with `decimal: point` "
+            f"and {number(cell, ','):g} with `decimal: comma`. Set one of them.",
+            "decimal",
+        )
+    return None

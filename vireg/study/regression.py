@@ -1,0 +1,248 @@
+"""From tables to X and y: join, give each column its role, deal with missing cells, project and scale.
+
+The intercept and the covariates Z are nuisance terms. With Q an orthonormal basis of what is orthogonal to Z,
+Qᵀy = QᵀXβ + noise is a regression on n − rank Z rows. It needs only XᵀQQᵀX and so on, and QQᵀX is X's residual on Z.
+"""
+
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.study.fields import Section
+from vireg.study.phrases import count, some
+
+if TYPE_CHECKING:  # pandas is not imported for arrays
+    from vireg.study.tables import Table
+
+ROUNDING = 1e-12  # a residual this much smaller than its column is zero
+DROP_ROWS = "`incomplete: drop` leaves such rows out."
+
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(lambda names: [names] if isinstance(names, str | int) else names)]
+Word = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
+
+
+class Roles(Section):
+    """What to make of the columns."""
+
+    response: Name | None = None
+    id: Name | None = None
+    drop: Names = ()
+    covariates: Names = ()
+    intercept: bool | None = None  # by default, tables have one and arrays do not
+    standardize: bool = False
+    impute: Annotated[Literal["mean"], Word] | None = None
+    incomplete: Annotated[Literal["refuse", "drop"], Word] = "refuse"
+
+
+class Columns(NamedTuple):
+    x: Array  # column by column in memory, and ours to overwrite
+    y: Array
+    covariates: Array
+    names: tuple[str, ...]
+
+
+class Part(NamedTuple):
+    """A column in a role."""
+
+    table: "Table"
+    name: str
+    key: str
+
+
+def choose(table: "Table", responses: "Table", roles: Roles, account: list[str]) -> Columns:
+    """The complete rows of the columns in use. `responses` is `table` itself unless y comes from a second one."""
+    response, covariates, predictors = _assign(table, responses, roles, account)
+    rows, matches = _join(table, responses, roles, account)
+    parts = [response, *covariates, *predictors]
+    values = np.empty((len(rows), len(parts)), order="F")
+    for j, part in enumerate(parts):
+        remedy = "Code it as numbers"
+        if part.key == "drop":
+            remedy += f", or set it aside with `drop: [{part.name}]` or, if it names the rows, `id: {part.name}`"
+        values[:, j] = part.table.numbers(part.name, part.key, remedy + ".")[rows if part.table is table else matches]
+
+    holes = [j for j in range(len(parts)) if np.isnan(values[:, j]).any()]
+    incomplete = np.zeros(len(rows), dtype=bool)
+    for j in holes:
+        part, missing = parts[j], np.isnan(values[:, j])
+        if missing.all():
+            raise InputError(f"{part.table.source}: `{part.name}` has no values. Use another, or `drop` it.", part.key)
+        if j == 0 or not roles.impute:
+            if roles.incomplete == "refuse":
+                raise _missing(part, (rows if part.table is table else matches)[missing], len(holes))
+            incomplete |= missing
+    if incomplete.any():
+        numbers = table.frame.index[rows[incomplete]]
+        account.append(f"Left out {count(len(numbers), 'row')} of {table.source} with missing cells: {some(numbers)}.")
+        values = np.asfortranarray(values[~incomplete])
+    if not len(values):
+        raise InputError(f"{table.source} has no complete row. Set `impute: mean`, or `drop` some columns.", "impute")
+    if roles.impute:
+        _impute(values, parts, holes, account)
+    split = 1 + len(covariates)
+    columns = Columns(values[:, split:], values[:, 0], values[:, 1:split], tuple(part.name for part in predictors))
+    account.extend(_oddities(columns))
+    return columns
+
+
+def _assign(
+    table: "Table", responses: "Table", roles: Roles, account: list[str]
+) -> tuple[Part, list[Part], list[Part]]:
+    def locate(name: str, key: str) -> Part:
+        home = responses if table.lookup(name) is None and responses.lookup(name) is not None else table
+        return Part(home, home.find(name, key), key)
+
+    ids = [Part(home, home.find(roles.id, "id"), "id") for home in (table, responses)] if roles.id else []
+    covariates = [locate(name, "covariates") for name in roles.covariates]
+    dropped = [locate(name, "drop") for name in roles.drop]
+    keys: dict[tuple[bool, str], str] = {}
+
+    def free(home: "Table") -> list[str]:
+        return [name for name in home.frame.columns if (home is table, name) not in keys]
+
+    def take(part: Part) -> Part:
+        if (other := keys.setdefault((part.table is table, part.name), part.key)) != part.key:
+            raise InputError(f"`{part.name}` is under both `{other}` and `{part.key}`. Choose one.", part.key)
+        return part
+
+    for part in ids + covariates + dropped:
+        take(part)
+    if roles.response is None and (responses is table or len(free(responses)) != 1):
+        raise InputError(f"say which column is y with `response`: one of {some(free(responses), 10)}.", "response")
+    response = take(Part(responses, responses.find(roles.response or free(responses)[0], "response"), "response"))
+    predictors = [Part(table, name, "drop") for name in free(table)]
+    if not predictors:
+        raise InputError(f"{table.source} has no column left to be a predictor.", "drop")
+    if responses is not table and table.named and responses.named:
+        for name in (part.name for part in predictors if part.name in responses.frame.columns):
+            raise InputError(
+                f"`{name}` is in both {table.source} and {responses.source}. "
+                f"Join the rows by it with `id: {name}`, or set it aside with `drop: [{name}]`.",
+                "id",
+            )
+    remarks = [f"Response {response.name}", f"{count(len(predictors), 'predictor')} ({some(free(table), 3)})"]
+    remarks += [f"dropped {some([part.name for part in dropped])}"] * bool(dropped)
+    if responses is not table and free(responses):
+        remarks.append(f"not used from {responses.source}: {some(free(responses))}")
+    account.append("; ".join(remarks) + ".")
+    return response, covariates, predictors
+
+
+def _join(table: "Table", responses: "Table", roles: Roles, account: list[str]) -> tuple[Array, Array]:
+    """The positions of matching rows in the two tables: by `id`, else by row names if they share any, else in order."""
+    order = np.arange(len(table.frame))
+    if responses is table:
+        return order, order
+    left, right = (home.texts(home.find(roles.id, "id")) if roles.id else home.labels for home in (table, responses))
+    if left is None or right is None or not (roles.id or (set(left) & set(right) and not np.array_equal(left, right))):
+        if len(responses.frame) != len(order):
+            raise InputError(
+                f"{table.source} has {count(len(order), 'row')} and {responses.source} has {len(responses.frame):,}. "
+                "Make them match, or join them by a column with `id`.",
+                "id",
+            )
+        account.append("Rows are paired in order.")
+        return order, order
+    here, there = _places(table, left), _places(responses, right)
+    unmatched = [
+        f"{count(len(alone), 'id')} only in {home.source} ({some(alone)})"
+        for home, own, other in [(table, here, there), (responses, there, here)]
+        if (alone := [label for label in own if label not in other])
+    ]
+    shared = [label for label in here if label in there]
+    if unmatched and (roles.incomplete == "refuse" or not shared):
+        raise InputError(f"the rows do not match: {' and '.join(unmatched)}. {DROP_ROWS * bool(shared)}".strip(), "id")
+    left_out = f"; left out {' and '.join(unmatched)}" * bool(unmatched)
+    account.append(f"Joined {count(len(shared), 'row')} by {roles.id or 'their names'}{left_out}.")
+    return np.array([here[label] for label in shared]), np.array([there[label] for label in shared])
+
+
+def _places(table: "Table", labels: Array) -> dict[str, int]:
+    places: dict[str, int] = {}
+    numbers = table.frame.index
+    for i, label in enumerate(labels):
+        if not label:
+            raise InputError(f"{table.source}, row {numbers[i]} has no id. Give it one.", "id")
+        if (first := places.setdefault(label, i)) != i:
+            raise InputError(f"{table.source}, rows {numbers[first]} and {numbers[i]} share the id `{label}`.", "id")
+    return places
+
+
+def _missing(part: Part, positions: Array, columns: int) -> InputError:
+    place = f"{part.table.place(positions[0], part.name)} is missing"
+    place += f", as in {count(len(positions) - 1, 'more row')}" * (len(positions) > 1)
+    if part.key == "response":
+        return InputError(f"{place}. A response is never imputed: {DROP_ROWS}", "incomplete")
+    place += f"; {columns:,} columns have such cells" * (columns > 1)
+    return InputError(f"{place}. `impute: mean` fills in the column's mean, and {DROP_ROWS}", "impute")
+
+
+def _impute(values: Array, parts: list[Part], holes: list[int], account: list[str]) -> None:
+    filled = {}
+    for j in holes:
+        if (missing := np.isnan(values[:, j])).all():
+            raise InputError(f"`{parts[j].name}` has no value in the rows that are left. `drop` it.", "drop")
+        if missing.any():
+            values[missing, j] = values[~missing, j].mean()
+            filled[parts[j].name] = int(missing.sum())
+    if filled:
+        cells, columns = count(sum(filled.values()), "missing cell"), count(len(filled), "column")
+        account.append(f"Imputed {cells} by the mean, in {columns} ({some(list(filled), 3)}).")
+
+
+def _oddities(columns: Columns) -> list[str]:
+    """What is legal, but more often a spreadsheet's furniture than data."""
+    x, y, remarks = columns.x, columns.y, []
+    if len(y) > 4:
+        if x[0, 0] in (0, 1) and np.all(np.diff(x[:, 0]) == 1):
+            remarks.append(f"Note: {columns.names[0]} counts the rows, yet is a predictor. `drop` sets it aside.")
+        if y[-1] and np.isclose(y[-1], y[:-1].sum(), rtol=1e-4) and np.isclose(x[-1], x[:-1].sum(0), rtol=1e-4).any():
+            remarks.append("Note: the last row looks like a row of totals, yet is used. `skip` can leave it out.")
+    return remarks
+
+
+def adjust(columns: Columns, roles: Roles, intercept: bool, account: list[str]) -> int:
+    """Project and scale x and y in place, and return what is left of n."""
+    x, y, covariates, names = columns
+    basis = np.empty((len(y), 0))
+    for covariate in covariates.T:
+        if size := _project(covariate, basis, intercept):
+            basis = np.column_stack([basis, covariate / size])
+    n = len(y) - basis.shape[1] - intercept
+    nuisance = " and ".join(["the intercept"] * intercept + [some(roles.covariates)] * bool(roles.covariates))
+    if n < 1:
+        raise InputError(f"{count(len(y), 'row')} leave nothing once {nuisance} is fitted.", "covariates")
+    if not _project(y, basis, intercept) and nuisance:
+        account.append(f"Note: the response is fitted exactly by {nuisance}.")
+    flat = []
+    for name, column in zip(names, x.T, strict=True):
+        if not (size := _project(column, basis, intercept)):
+            flat.append(name)
+        elif roles.standardize and (sd := column.std()) > ROUNDING * size / np.sqrt(len(y)):
+            column /= sd
+    steps = [f"projected out {nuisance}, so n = {n:,}"] * bool(nuisance) + [
+        "scaled X to variance 1"
+    ] * roles.standardize
+    if steps:
+        line = "; ".join(steps)
+        account.append(f"{line[0].upper()}{line[1:]}.")
+    if flat:
+        account.append(f"Nothing is left of {count(len(flat), 'column')}, so the prior stays as it is: {some(flat)}.")
+    return n
+
+
+def _project(column: Array, basis: Array, intercept: bool) -> float:
+    """Replace a column by its residual, and return the residual's length."""
+    before = np.linalg.norm(column)
+    for _ in range(2):  # the second pass removes what rounding left in the first
+        if intercept:
+            column -= column.mean()
+        if basis.size:
+            column -= basis @ (basis.T @ column)
+    if (after := float(np.linalg.norm(column))) <= ROUNDING * before:
+        column[:] = after = 0.0
+    return after

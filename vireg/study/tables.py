@@ -1,0 +1,225 @@
+"""A table whose columns can be had as numbers, and whose faults are named by row and column.
+
+pandas reads the rows, once the layout is known. It fills a short row with missing cells and cannot tell one from an
+empty row, so the rows that end in a missing cell, and only those, are split again to see what they were.
+"""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.study import cells, delimited
+from vireg.study.arrayfiles import require_memory
+from vireg.study.delimited import TextKeys
+from vireg.study.hints import suggest
+from vireg.study.layout import Layout, are_labels, find_layout
+from vireg.study.phrases import count, some
+
+BYTES_A_CELL = 24  # pandas' chunks, its frame, and X
+
+
+@dataclass
+class Table:
+    source: str  # what messages call it
+    frame: pd.DataFrame  # indexed by what messages call the rows
+    named: bool = True  # whether the columns' names are the user's
+    decimal: str = "."
+    labels: Array | None = None  # the rows' names
+    account: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if twice := [name for name, times in Counter(self.frame.columns).items() if times > 1]:
+            places = [j + 1 for j, name in enumerate(self.frame.columns) if name == twice[0]]
+            raise InputError(f"{self.source}: columns {some(places)} are all named `{twice[0]}`. Rename them.", "file")
+
+    def lookup(self, name: str) -> str | None:
+        """The column of that name: exactly, or else in any case."""
+        if name in self.frame.columns:
+            return name
+        alike = [column for column in self.frame.columns if _folded(column) == _folded(name)]
+        return alike[0] if len(alike) == 1 else None
+
+    def find(self, name: str, key: str) -> str:
+        if (column := self.lookup(name)) is not None:
+            return column
+        names = list(self.frame.columns)
+        hint = suggest(name, names)
+        if not hint.startswith("Did"):
+            hint = f"It has {some(names, 10)}."
+        if not self.named:
+            hint += " It was read as having no header: if it has one, set `header: true` or `separator`."
+        raise InputError(f"{self.source} has no column `{name}`. {hint}", key)
+
+    def place(self, position: int, name: str) -> str:
+        return f"{self.source}, row {self.frame.index[position]}, column `{name}`"
+
+    def texts(self, name: str) -> Array:
+        return _texts(self.frame[name])
+
+    def numbers(self, name: str, key: str, remedy: str) -> Array:
+        """A column with NaN for its missing cells. `remedy` is for a column that holds no numbers at all."""
+        column = self.frame[name]
+        if column.dtype.kind in "biuf":
+            values = column.to_numpy(float, na_value=np.nan)
+        else:
+            parsed = [self._number(cell) for cell in column]
+            values = np.array([np.inf if value is None else value for value in parsed])
+        if (bad := np.isinf(values)).any():
+            at = int(bad.argmax())
+            if np.isfinite(values).any():
+                remedy = "Correct it, or empty the cell if the value is missing."
+                if self.account:  # a file, whose rows can be skipped
+                    remedy += f" `skip: [{self.frame.index[at]}]` leaves the row out."
+            shown = str(column.iloc[at]).strip()[:40]
+            raise InputError(f"{self.place(at, name)}: `{shown}` is not a finite number. {remedy}", key)
+        return values
+
+    def _number(self, cell: Any) -> float | None:
+        if isinstance(cell, str):
+            return cells.number(cell, self.decimal)
+        try:
+            return np.nan if pd.isna(cell) else float(cell)
+        except (TypeError, ValueError, OverflowError):
+            return None
+
+
+def _folded(name: str) -> str:
+    return name.strip().lstrip("#").casefold()
+
+
+def from_frame(source: str, values: Any, names: Sequence[str] | None = None) -> Table:
+    """A DataFrame, a Series or an array. Columns without names are SOURCE1, SOURCE2 and so on."""
+    labelled = isinstance(values, pd.DataFrame | pd.Series)
+    frame = pd.DataFrame(values, columns=names, copy=False)
+    named = not isinstance(frame.columns, pd.RangeIndex)
+    names = [str(name) if named else f"{source}{j}" for j, name in enumerate(frame.columns, 1)]
+    labels = _texts(frame.index.to_flat_index()) if labelled else None
+    return Table(source, frame.set_axis(names, axis=1), named, labels=labels)
+
+
+def _texts(column: Any) -> Array:
+    return np.array(["" if pd.isna(cell) else str(cell).strip() for cell in column], dtype=object)
+
+
+def read_table(path: Path, keys: TextKeys, prefix: str, wanted: Collection[str] = (), id: str | None = None) -> Table:
+    """`wanted` are the columns that the config names. The one named `id` is kept as text."""
+    layout = find_layout(path, keys, wanted)
+    require_memory(path.stat().st_size / layout.row_length * layout.width * BYTES_A_CELL, f"reading {path.name}")
+    header = layout.header or [""] * layout.width
+    ids = [j for j, name in enumerate(header) if id and _folded(name or f"{prefix}{j + 1}") == _folded(id)]
+    frame = _parse(path, keys, layout, ids)
+    if layout.decimal is None and (decimal := cells.decimal_mark(_text_cells(frame), layout.separator, path.name)):
+        layout = layout._replace(decimal=decimal)
+        frame = _parse(path, keys, layout, ids)
+    empty = _empty_rows(path, keys, layout, set(frame.index[_blank(frame[layout.width - 1])]))
+    frame = frame.drop(index=empty) if empty else frame
+
+    vacant = [j for j, name in enumerate(header) if not name and _blank(frame[j]).all()]
+    labelled = 0 not in vacant and 0 not in ids and _has_row_names(frame[0], layout, wanted)
+    labels = _texts(frame[0]) if labelled else None
+    for j in vacant + [0] * labelled:
+        del frame[j]
+    frame.columns = [header[j] or f"{prefix}{j + 1}" for j in frame.columns]
+
+    remarks = [
+        (f"{delimited.describe(layout.separator)}-separated", layout.width > 1),
+        ("decimal commas", layout.decimal == ","),
+        ("no header", layout.header is None),
+        ("row names in the first column" + f" (`{header[0]}`)" * bool(header[0]), labelled),
+        (f"{_rows(layout.titles)} passed over as titles", layout.titles),
+        (f"{_rows(sorted(keys.skipped))} skipped", keys.skipped),
+        (f"{count(len(empty), 'empty row')} ignored", empty),
+        (f"{count(len(vacant), 'empty column')} ignored", vacant),
+    ]
+    shape = f"{path.name}: {count(len(frame), 'row')} and {count(frame.shape[1], 'column')}"
+    account = ["; ".join([shape, *(remark for remark, holds in remarks if holds)]) + "."]
+    return Table(path.name, frame, layout.header is not None, layout.decimal or ".", labels, account)
+
+
+def _rows(numbers: Sequence[int]) -> str:
+    return f"row{'s' * (len(numbers) > 1)} {some(numbers)}"
+
+
+def _parse(path: Path, keys: TextKeys, layout: Layout, as_text: list[int]) -> pd.DataFrame:
+    """The rows below the header, indexed by their numbers in the file."""
+    first = layout.above + 1
+    skipped = [row for row in keys.skipped if row >= first]
+    _empty_rows(path, keys, layout, {first})  # pandas would take a long first row's extra cells for an index
+    try:
+        with delimited.open_text(path, keys.encoding) as file, warnings.catch_warnings():
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # such columns are converted cell by cell
+            for _ in islice(delimited.rows(delimited.lines(file, path.name), layout.separator), layout.above):
+                pass
+            frame = pd.read_csv(
+                file,
+                sep=r"\s+" if layout.separator == " " else layout.separator,
+                decimal=layout.decimal or ".",
+                header=None,
+                names=range(layout.width),
+                dtype=dict.fromkeys(as_text, object),
+                skiprows=[row - first for row in skipped],
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                keep_default_na=False,
+                na_values=list(cells.MISSING),
+            )
+    except pd.errors.ParserError as error:
+        _empty_rows(path, keys, layout, range(first, 2**62))
+        raise InputError(f"{path.name}: a quote may be left open ({str(error).strip()}).", "file") from None
+    numbers = np.setdiff1d(np.arange(first, first + len(frame) + len(skipped)), skipped)[: len(frame)]
+    if beyond := [row for row in skipped if row >= first + len(frame) + len(skipped)]:
+        raise InputError(f"{path.name} has no row {max(beyond)}.", "skip")
+    frame.index = pd.Index(numbers)
+    return frame
+
+
+def _blank(column: pd.Series) -> Array:
+    return column.isna().to_numpy() if column.dtype.kind in "biuf" else _texts(column) == ""
+
+
+def _text_cells(frame: pd.DataFrame) -> Any:
+    for j in frame.columns[[dtype.kind not in "biuf" for dtype in frame.dtypes]]:
+        yield from ((row, j, cell.strip()) for row, cell in frame[j].items() if isinstance(cell, str))
+
+
+def _empty_rows(path: Path, keys: TextKeys, layout: Layout, suspects: set[int] | range) -> list[int]:
+    """Those of the suspects that are empty. Any other must have a cell for each column."""
+    empty, number, skipped = [], 0, keys.skipped
+    last = suspects.stop if isinstance(suspects, range) else max(suspects, default=0)
+    with delimited.open_text(path, keys.encoding) as file:
+        try:
+            for number, row in islice(delimited.rows(delimited.lines(file, path.name), layout.separator), last):
+                if number not in suspects or number in skipped:
+                    continue
+                if not any(cell.strip() for cell in row):
+                    empty.append(number)
+                elif len(row) != layout.width:
+                    raise InputError(
+                        f"{path.name}, row {number}, which begins `{row[0].strip()[:40]}`, has "
+                        f"{count(len(row), 'cell')} where the others have {layout.width}. "
+                        f"Correct it, or leave it out with `skip: [{number}]`.",
+                        "skip",
+                    )
+        except csv.Error:
+            raise InputError(f"{path.name}, row {number + 1}: a quote is left open. Close it.", "file") from None
+    return empty
+
+
+def _has_row_names(column: pd.Series, layout: Layout, wanted: Collection[str]) -> bool:
+    """Whether the first column is distinct words, or distinct labels under an empty heading."""
+    heading = layout.header[0] if layout.header else None
+    if layout.width == 1 or (heading and _folded(heading) in map(_folded, wanted)) or not column.is_unique:
+        return False
+    labels = [re.sub(r"\.0$", "", label) for label in _texts(column)]  # an empty row made pandas' integers floats
+    return are_labels(labels) if heading == "" else column.dtype.kind == "O" and all(s[:1].isalpha() for s in labels)
