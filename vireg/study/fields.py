@@ -1,0 +1,164 @@
+"""The kinds of value that a config holds, as pydantic types, and pydantic's errors in plain words.
+
+Values arrive as text from YAML or as numbers from Python, and leave in one spelling, so that `1e-3` and `0.001` give
+the same run.
+"""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationError, model_validator
+
+from vireg.errors import InputError
+from vireg.study.document import Key
+from vireg.study.formulas import Expression, expression
+from vireg.study.hints import suggest
+
+MAX_COUNT = 10**15  # below 2^53, so that float64 holds every count exactly
+MAX_SEED = 2**128 - 1
+DIGITS = re.compile(r"[-+]?[0-9]{1,100}")
+DECIMAL = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Refusal(InputError):
+    """Bad input at a dotted key, whose file and line are still to be added."""
+
+    def __init__(self, message: str, path: Key) -> None:
+        super().__init__(message, ".".join(path) or None)
+        self.path = path
+
+
+class Section(BaseModel):
+    """A mapping with a fixed set of keys. It is hashable, so that what it builds can be cached."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        return known_keys(cls, value)
+
+
+def known_keys(model: type[BaseModel], value: Any) -> Any:
+    keys = model.model_fields
+    if not isinstance(value, dict):
+        raise wrong(value, f"a mapping such as {{{next(iter(keys))}: …}}")
+    for key, item in value.items():
+        if key not in keys:
+            split = "" if item is not None else " Put a space after a colon, and quote a value that has a comma."
+            raise Refusal(f"unknown key. {suggest(key, keys)}{split}", (key,))
+        if item is None:
+            raise Refusal("has no value. Give one, or remove the key.", (key,))
+    return value
+
+
+def validate(model: type[Model], value: Any) -> Model:
+    """The model, or a Refusal of the first fault."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    path, cause = tuple(map(str, error["loc"])), error.get("ctx", {}).get("error")
+    if isinstance(cause, InputError):
+        raise Refusal(str(cause), path + path_of(cause))
+    if error["type"] == "missing":
+        raise Refusal("is missing. Add it.", path)
+    raise Refusal(str(cause or f"{error['msg'].removeprefix('Input ')}, not {show(error['input'])}."), path)
+
+
+def path_of(error: InputError) -> Key:
+    if isinstance(error, Refusal):
+        return error.path
+    return tuple(error.key.split(".")) if error.key else ()
+
+
+def show(value: Any) -> str:
+    return {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(value)) or f"`{str(value)[:60]}`"
+
+
+def wrong(value: Any, wanted: str, remedy: str = "") -> InputError:
+    return InputError(f"must be {wanted}, not {show(value)}. {remedy}".strip())
+
+
+def choice(value: Any, choices: Any) -> str:
+    """One of some names, in any case."""
+    if not isinstance(value, str):
+        raise wrong(value, f"one of {', '.join(choices)}")
+    name = value.strip().lower().replace("-", "_")
+    if name not in choices:
+        raise InputError(f"{show(value)} is not known. {suggest(name, choices)}")
+    return name
+
+
+def of_kind(value: Any, kinds: Mapping[str, type[Model]]) -> Model:
+    """The section that `kind` names. A bare name stands for a mapping with defaults."""
+    if not isinstance(value, dict):
+        value = {"kind": choice(value, kinds)}
+    if "kind" not in value:
+        raise Refusal(f"is missing. Choose from: {', '.join(kinds)}.", ("kind",))
+    try:
+        kind = choice(value["kind"], kinds)
+    except InputError as error:
+        raise Refusal(str(error), ("kind",)) from None
+    return kinds[kind].model_validate(value | {"kind": kind})
+
+
+def formula(value: Any, *variables: str) -> Expression:
+    if isinstance(value, dict | list):
+        raise wrong(value, "a number or a formula", "Put several values to compare under `sweep:`.")
+    text = str(value).strip()
+    if re.fullmatch(r"[-+]?[0-9][0-9.]*( ?, ?[0-9.]+)+", text):
+        raise wrong(value, "one number", "Write a decimal point, and no separator between thousands.")
+    if text.lower().strip("+-.") in ("nan", "inf", "infinity"):
+        raise wrong(value, "finite", "For no bound, leave the key out.")
+    if text.lower() in ("", "true", "false", "yes", "no", "on", "off"):
+        raise wrong(value, "a number", "Write it in digits.")
+    if DECIMAL.fullmatch(text):
+        text = re.sub(r"^([-+]?)0+(?=[0-9])", r"\1", text)  # Python refuses leading zeros
+    parsed = expression(text, variables)
+    if not parsed.used and not math.isfinite(constant(parsed)):
+        raise InputError(f"{show(value)} is not finite. Numbers end near 1e308.")
+    return parsed
+
+
+def constant(parsed: Expression) -> float:
+    return float(parsed(*[0.0] * len(parsed.variables)))
+
+
+def spelling(parsed: Expression) -> float | str:
+    return parsed.text if parsed.used else constant(parsed)
+
+
+def number(value: Any) -> float:
+    """A finite number, which may be written as arithmetic: 1/3, sqrt(0.1)."""
+    plain = type(value) is float or (isinstance(value, str) and DECIMAL.fullmatch(value))
+    return float(value) + 0.0 if plain and math.isfinite(float(value)) else constant(formula(value))  # + 0.0: no -0.0
+
+
+def positive(value: Any) -> float:
+    if not 1e-100 <= (result := number(value)) <= 1e100:
+        raise wrong(value, "positive, between 1e-100 and 1e100")
+    return result
+
+
+def whole(value: Any, low: int = 1, high: int = MAX_COUNT) -> int:
+    if DIGITS.fullmatch(str(value)):
+        result = int(value)
+    elif (real := number(value)).is_integer() and abs(real) <= MAX_COUNT:
+        result = int(real)
+    else:
+        raise wrong(value, "a whole number", "Above 1e15, write out every digit." * (high > MAX_COUNT))
+    if not low <= result <= high:
+        raise wrong(value, f"from {low} to {high:,}")
+    return result
+
+
+SPELLED = PlainSerializer(spelling)
+Number = Annotated[float, PlainValidator(number)]
+Positive = Annotated[float, PlainValidator(positive)]
+Count = Annotated[int, PlainValidator(lambda value: whole(value))]
+Seed = Annotated[int, PlainValidator(lambda value: whole(value, 0, MAX_SEED))]

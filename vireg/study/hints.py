@@ -1,0 +1,12 @@
+"""The second half of a message about a name that is not known."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The choice that was probably meant, or else all of them."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(word[:100].lower(), choices, n=1):
+        return f"Did you mean `{close[0]}`?"
+    return f"Choose from: {', '.join(choices)}."
