@@ -1,0 +1,134 @@
+"""The exact log Z and posterior summaries of a product prior, wherever the problem's structure gives them.
+
+    orthogonal columns, or p = 1    the coefficients are independent, and L = Σ c(h_i, d_i)
+    a normal prior                  a Gaussian integral
+    the ANOVA design                an integral over a plane (`plane`)
+    a discrete prior                a sum over its states (`enumeration`)
+    atoms and normals               a sum over the supports (`enumeration`)
+
+The sphere has its own, in `sphere`.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from vireg.methods.enumeration import sum_states, sum_supports
+from vireg.methods.plane import plane_integral
+from vireg.methods.result import Result
+from vireg.methods.summaries import product_summary
+from vireg.model.arrays import Array
+from vireg.model.couplings import LARGEST_DENSE, Anova, LowRank
+from vireg.model.problem import Problem
+
+STATE_BITS = 26  # at most 2^26 states
+SUPPORT_BITS = 21
+WORST_CONDITION = 1e11  # beyond it, rounding in J moves a log determinant by more than 1e-5
+
+
+def exact(problem: Problem) -> Result:
+    """The first route that succeeds, or else the reason why the first one did not."""
+    failures = []
+    for result in _routes(problem):
+        if result.status == "ok":
+            return result
+        failures.append(result)
+    return failures[0]
+
+
+def _routes(problem: Problem) -> Iterator[Result]:
+    prior, p, coupling = problem.prior, problem.p, problem.given_coupling
+    count = len(prior.values) + len(prior.pieces)
+    gaussian = not prior.curves and all(piece.low == -math.inf and piece.high == math.inf for piece in prior.pieces)
+    gaussian = gaussian and all(piece.curvature > 0 for piece in prior.pieces)
+    if _is_uncoupled(problem):
+        yield _from_tilts(problem, prior.tilt(problem.h, problem.d).c.sum(), problem.h, problem.d)
+    if gaussian and count == len(prior.pieces) == 1:
+        yield _normal(problem)
+        return
+    if isinstance(coupling, Anova):
+        yield plane_integral(problem, coupling.strength)
+    if not gaussian:
+        yield _skipped("There is no exact value for this prior, except on the ANOVA design or orthogonal columns")
+        return
+    route, terms, bits = (
+        (sum_supports, "supports", SUPPORT_BITS) if prior.pieces else (sum_states, "states", STATE_BITS)
+    )
+    largest = int(bits / math.log2(max(count, 2)))
+    if p <= largest:
+        yield route(problem)
+    else:
+        yield _skipped(f"{count}^{p} {terms} are too many to enumerate: with this prior the limit is p = {largest}")
+
+
+def _skipped(reason: str) -> Result:
+    return Result("skipped", note=f"{reason}. Use `sis` or `ais`.")
+
+
+def _is_uncoupled(problem: Problem) -> bool:
+    """Whether the columns' correlations are 0 but for rounding. One product with a generic vector tells."""
+    lengths = np.sqrt(problem.d)
+    probe = np.random.default_rng(0).standard_normal(problem.p) / np.where(lengths > 0, lengths, 1)
+    return bool(np.all(np.abs(problem.given_coupling @ probe) <= 1e-13 * lengths))
+
+
+def _from_tilts(problem: Problem, log_integral: float, theta: Array, d: Array) -> Result:
+    """The result where each coefficient's marginal is a tilted prior."""
+    setting = problem.setting
+    statistics, coefficients = product_summary(
+        problem.prior, theta, d, problem.truth, setting.positions, setting.statistics
+    )
+    return Result("ok", float(problem.scales.log_z(log_integral)), statistics=statistics, coefficients=coefficients)
+
+
+def _normal(problem: Problem) -> Result:
+    """With the prior's density exp(a + gb − λb²/2), the posterior has precision P = J + λI and mean P⁻¹(h + g)."""
+    (density,), coupling = problem.prior.pieces, problem.given_coupling
+    field, diagonal = problem.h + density.slope, problem.d + density.curvature
+    low_rank = isinstance(coupling, LowRank) and 2 * coupling.left.shape[1] < problem.p
+    if not low_rank and problem.p > LARGEST_DENSE:
+        return _skipped(
+            f"The normal prior's closed form needs a dense factor, for which p = {LARGEST_DENSE} is the limit"
+        )
+    try:
+        log_det, mean, variance = (_solve_low_rank if low_rank else _solve_dense)(problem, diagonal, field)
+        sound = variance.min() > 0 and (diagonal * variance).max() < WORST_CONDITION
+    except np.linalg.LinAlgError:
+        sound = False
+    if not sound:
+        note = "XᵀX is singular to rounding and the prior too wide to mend that. Narrow it, or drop dependent columns."
+        return Result("not_converged", note=note)
+    peak = mean @ (field - (coupling @ mean + diagonal * mean) / 2)  # an error in the mean enters only squared
+    log_integral = peak - log_det / 2 + problem.p * (density.log_height + math.log(2 * math.pi) / 2)
+    cavity = np.maximum(1 / variance - density.curvature, 0)
+    return _from_tilts(problem, log_integral, mean * (cavity + density.curvature) - density.slope, cavity)
+
+
+def _solve_dense(problem: Problem, diagonal: Array, field: Array) -> tuple[float, Array, Array]:
+    """log det P, P⁻¹ · field and the diagonal of P⁻¹, where P is C with this diagonal."""
+    from scipy.linalg import cholesky, lapack
+
+    matrix = problem.precision()
+    np.fill_diagonal(matrix, diagonal)
+    root = cholesky(matrix.T, overwrite_a=True, check_finite=False)
+    log_det = 2 * np.log(root.diagonal()).sum()
+    inverse, _ = lapack.dtrtri(root, overwrite_c=True)
+    return log_det, inverse @ (field @ inverse), np.einsum("ij,ij->i", inverse, inverse)
+
+
+def _solve_low_rank(problem: Problem, diagonal: Array, field: Array) -> tuple[float, Array, Array]:
+    """The same by Woodbury's identity, for P = diag(rest) + factor · left · rightᵀ."""
+    coupling = problem.given_coupling
+    assert isinstance(coupling, LowRank)
+    rest = diagonal - coupling.factor * coupling.diagonal
+    if rest.min() * WORST_CONDITION < diagonal.max():
+        raise np.linalg.LinAlgError
+    left = coupling.left * (coupling.factor / rest[:, None])
+    core = np.eye(left.shape[1]) + coupling.right.T @ left
+    left = left @ np.linalg.inv(core)
+    mean = np.zeros(problem.p)
+    for _ in range(3):  # the identity subtracts large numbers, so refine
+        step = (field - coupling @ mean - diagonal * mean) / rest
+        mean += step - left @ (step @ coupling.right)
+    return np.log(rest).sum() + np.linalg.slogdet(core)[1], mean, (1 - np.vecdot(left, coupling.right)) / rest

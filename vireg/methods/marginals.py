@@ -1,0 +1,46 @@
+"""Posterior summaries from each coefficient's exact marginal law, which the exact methods build up piece by piece."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from vireg.methods.summaries import Summary, integrands, moment_terms, with_coverage
+from vireg.model.arrays import Array
+from vireg.model.problem import Problem
+
+
+class Marginals:
+    """Running sums over weighted points. The weights may be signed, and need not add up to 1."""
+
+    def __init__(self, problem: Problem, centre: Array) -> None:
+        """Moments are taken about `centre`, which should be near the mean if the variance is to keep its digits."""
+        self.problem, self.centre, self.positions = problem, centre, problem.setting.positions
+        self.truth = np.full(problem.p, np.nan) if problem.truth is None else problem.truth
+        self.cuts = np.nan_to_num(self.truth)  # where the integrands may jump
+        self.moments = np.zeros((4, problem.p))  # of order 0, 1 and 2, then the mass at 0
+        self.sums: dict[str, Array] = defaultdict(lambda: np.zeros(problem.p))
+        self.incomplete: set[str] = set()  # statistics that turned out to need an unknown truth
+
+    def add(self, rows: slice, points: Array, weights: Array) -> None:
+        """A row of points and of weights for each of these coefficients."""
+        offsets = points - self.centre[rows, None]
+        self.moments[:, rows] += [
+            np.vecdot(weights, f) for f in (np.ones_like(points), offsets, offsets**2, points == 0)
+        ]
+        statistics = self.problem.setting.statistics
+        values = integrands(points, self.truth[rows, None], self.positions[rows, None], statistics)
+        self.incomplete |= statistics.keys() - values.keys()
+        for name, value in values.items():
+            self.sums[name][rows] += (weights * value).sum(axis=1)
+
+    def summary(self) -> Summary:
+        mass = self.moments[0]
+        shift, square, zero = self.moments[1:] / mass
+        averages = {name: total / mass for name, total in self.sums.items() if name not in self.incomplete}
+        return summarise(self.centre + shift, square - shift**2, zero.clip(0, 1), self.problem.truth, averages)
+
+
+def summarise(mean: Array, variance: Array, zero: Array, truth: Array | None, averages: dict[str, Array]) -> Summary:
+    """From each coefficient's moments, and its averages of whichever `integrands` are at hand."""
+    terms, coefficients = moment_terms(mean, variance, zero, truth)
+    return {name: float(term.mean()) for name, term in (terms | with_coverage(averages)).items()}, coefficients
