@@ -1,0 +1,163 @@
+"""The TAP free energy of a product prior (Qiu & Sen, Conjecture 1.1, after Krzakala et al., arXiv:1402.1384).
+
+Over tilts (θ_i, e_i) of the prior, with means m and variances v, and with V = dᵀv/n:
+
+    L ≈ sup  hᵀm − mᵀJm/2 − (n/2) log(1 + V) − Σ [θ_i m_i − e_i(v_i + m_i²)/2 − c(θ_i, e_i)]
+    stationary points:  e = d/(1 + V),   θ = h − Jm + e∘m
+
+Mean field is the same with V in place of log(1 + V). Iterating these equations diverges, so message passing finds
+the optimum's neighbourhood and natural-gradient ascent (Celentano, Fan, Lin & Mei, arXiv:2311.08442) finishes.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from vireg.methods.result import Result
+from vireg.methods.summaries import product_summary
+from vireg.model.arrays import Array
+from vireg.model.problem import Problem
+
+TOLERANCE = 1e-8  # on the undamped residual
+MESSAGE_STEPS = 500
+PATIENCE = 15  # message passing gives up after this many steps without a higher value
+ASCENT_STEPS = 5000
+DISTINCT = 1e-3  # two optima differ if a mean does by this many of the prior's standard deviations
+
+
+class Point(NamedTuple):
+    """A product of tilted priors, and what the functional says of it."""
+
+    theta: Array
+    e: Array
+    mean: Array
+    field: Array  # h − Jm
+    reaction: float  # V
+    value: float  # the functional, on the scale of L
+    rounding: float  # how much of `value` may be rounding error
+    residual: float  # the largest relative error in a stationarity equation
+
+
+def tap(problem: Problem) -> Result:
+    """The best stationary point of the TAP functional that the starts reach."""
+    ends = {"the prior": _ascend(problem, _pass_messages(problem))}
+    if problem.prior.curvature is None:  # not log-concave, so a better optimum may lie out of that start's reach
+        name, guess = _informed_guess(problem)
+        ends[name] = _ascend(problem, _at(problem, _field(problem, guess) + problem.d * guess, problem.d))
+    optima = _distinct(problem, ends)
+    winner = max(optima, key=lambda name: optima[name].value)
+    best = optima[winner]
+
+    notes = [heuristic_note(problem)]
+    converged = best.residual <= TOLERANCE
+    if not converged:
+        notes.append(f"The residual is still {best.residual:.1e} after {ASCENT_STEPS} steps; `ep` suits any design.")
+    if len(optima) > 1:
+        lead = best.value - min(point.value for point in optima.values())
+        notes.append(f"Two starts ended at different points; the start from {winner} won by {lead:.3g} nats.")
+    setting = problem.setting
+    statistics, coefficients = product_summary(
+        problem.prior, best.theta, best.e, problem.truth, setting.positions, setting.statistics
+    )
+    return Result(
+        "ok" if converged else "not_converged",
+        problem.scales.log_z(best.value),
+        note=" ".join(filter(None, notes)),
+        columns={"tap_optima": len(optima)},
+        statistics=statistics,
+        coefficients=coefficients,
+    )
+
+
+def heuristic_note(problem: Problem) -> str:
+    """A warning, unless the design is the one for which TAP was derived."""
+    design = problem.setting.design
+    if design is not None and design.iid:
+        return ""
+    return "TAP is derived for an iid Gaussian design; on any other it is a heuristic."
+
+
+def _pass_messages(problem: Problem) -> Point:
+    """The best point on the path of approximate message passing from the prior."""
+    z = np.zeros(problem.p)
+    best = point = _at(problem, z, z)
+    waited = 0
+    for _ in range(MESSAGE_STEPS):
+        z = (point.field + point.reaction * z) / (1 + point.reaction)
+        e = problem.d / (1 + point.reaction)
+        point = _at(problem, z + e * point.mean, e)
+        best, waited = (point, 0) if point.value >= best.value - best.rounding else (best, waited + 1)
+        if best.residual <= TOLERANCE or waited == PATIENCE:
+            break
+    return best
+
+
+def _ascend(problem: Problem, point: Point) -> Point:
+    """Natural-gradient ascent: move the tilts toward the right-hand sides of the stationarity equations.
+
+    Step lengths are Barzilai and Borwein's, in the Fisher metric, which saves most of the steps when J is
+    ill-conditioned. They need room to overshoot, so a step must only beat the worst of the last few values.
+    """
+    recent = deque([point.value], maxlen=20)
+    length = 0.5
+    for _ in range(ASCENT_STEPS):
+        if point.residual <= TOLERANCE:
+            break
+        push = point.field + point.e * point.mean - point.theta
+        shift = min(length, 1) * (problem.d / (1 + point.reaction) - point.e)  # so that e stays between 0 and d
+        trial = _at(problem, point.theta + length * push + shift * point.mean, point.e + shift)
+        if not trial.value >= min(recent) - point.rounding:
+            length /= 4
+            continue
+        move = trial.mean - point.mean
+        slope, end_slope = move @ push, move @ (trial.field + trial.e * trial.mean - trial.theta)
+        length = length * slope / (slope - end_slope) if slope > max(end_slope, 0) else 1
+        point = trial
+        recent.append(point.value)
+    return point
+
+
+def _informed_guess(problem: Problem) -> tuple[str, Array]:
+    if problem.truth is not None:
+        return "the true coefficients", problem.truth
+    from vireg.methods.nmf import mean_field
+
+    return "the mean-field optimum", mean_field(problem).mean
+
+
+def _distinct(problem: Problem, ends: dict[str, Point]) -> dict[str, Point]:
+    """One start's end for each optimum, and a converged end where there is one."""
+    kept: dict[str, Point] = {}
+    apart = DISTINCT * np.sqrt(problem.prior.variance)
+    for name, point in sorted(ends.items(), key=lambda end: end[1].residual > TOLERANCE):
+        if all(np.abs(point.mean - other.mean).max() > apart for other in kept.values()):
+            kept[name] = point
+    return kept
+
+
+def _field(problem: Problem, mean: Array) -> Array:
+    return problem.h - problem.coupling @ mean - problem.d * mean
+
+
+def _at(problem: Problem, theta: Array, e: Array) -> Point:
+    """Evaluate the functional and its stationarity equations, with one product with J."""
+    c, mean, variance, _ = problem.prior.tilt(theta, e)
+    field = _field(problem, mean)
+    reaction = problem.d @ variance / problem.n
+    terms = np.array(
+        [
+            (problem.h + field) @ mean / 2,
+            -problem.n / 2 * np.log1p(reaction),
+            -theta @ mean,
+            e @ (variance + mean**2) / 2,
+            c.sum(),
+        ]
+    )
+    target = problem.d / (1 + reaction)
+    precision = target + 1 / problem.prior.variance
+    residual = max(
+        (np.abs(field + target * mean - theta) / (np.abs(theta) + np.sqrt(precision))).max(),
+        (np.abs(target - e) / precision).max(),
+    )
+    return Point(theta, e, mean, field, reaction, terms.sum(), 1e-13 * np.abs(terms).sum(), residual)
