@@ -1,0 +1,104 @@
+"""The moments of a tilted prior, and mean field's coordinate ascent on them.
+
+A prior arrives as two tables. `atoms` has the rows value and log weight. `pieces` has a row (low, high, log height,
+slope, curvature, scale) for each density exp(log height + slope·b − curvature·b²/2) on [low, high].
+
+Closed forms for a piece's variance cancel to nothing at d = 0 and in the tails. Gauss–Legendre nodes on the window
+that holds the tilted mass do not, and 32 of them cost one exponential over lanes.
+"""
+
+import math
+from typing import Any
+
+from vireg.compiled import inlined, kernel, routine
+from vireg.compiled.lanes import WIDTH, load, total
+from vireg.compiled.special import exp
+from vireg.compiled.windows import DEPTH, NODES, WEIGHTS, window
+
+Table = Any
+_window = inlined(window)
+
+
+@inlined
+def _piece(pieces: Table, k: int, theta: float, d: float) -> tuple[float, float, float, float]:
+    """The tilted piece's mass as exp(first value) × second value, its mean and its variance."""
+    low, high = pieces[k, 0], pieces[k, 1]
+    theta, d = theta + pieces[k, 3], max(d + pieces[k, 4], 0.0)
+    if low == -math.inf and high == math.inf:
+        return pieces[k, 2] + theta * theta / (2 * d), math.sqrt(2 * math.pi / d), theta / d, 1 / d
+    peak, left, right = _window(low, high, theta, d, DEPTH)
+    x = (right + left) / 2 + (right - left) / 2 * load(NODES, 0)
+    weights = load(WEIGHTS, 0) * exp(x * (theta - d * peak - d / 2 * x))
+    mass = total(weights)
+    shift = total(weights * x) / mass
+    variance = total(weights * (x - shift) * (x - shift)) / mass
+    return pieces[k, 2] + peak * (theta - d * peak / 2), mass * (right - left) / 2, peak + shift, variance
+
+
+@routine
+def _moments(atoms: Table, pieces: Table, theta: float, d: float) -> tuple[float, float, float, float]:
+    """c, mean, variance and P(b = 0), merging one component at a time."""
+    top, mass, mean, spread, zero = -math.inf, 0.0, 0.0, 0.0, 0.0
+    count = atoms.shape[1]
+    for k in range(count + len(pieces)):
+        if k < count:
+            centre = atoms[0, k]
+            height, weight, variance = atoms[1, k] + centre * (theta - d * centre / 2), 1.0, 0.0
+        else:
+            height, weight, centre, variance = _piece(pieces, k - count, theta, d)
+        if height > top:
+            shrink = math.exp(top - height) if k else 0.0
+            top, mass, spread, zero = height, mass * shrink, spread * shrink, zero * shrink
+        else:
+            weight *= math.exp(height - top)
+        share = weight / (mass + weight)
+        spread += weight * variance + mass * share * (centre - mean) ** 2
+        mean = (mass * mean + weight * centre) / (mass + weight)
+        mass += weight
+        if k < count and centre == 0:
+            zero += weight
+    return top + math.log(mass), mean, spread / mass, zero / mass
+
+
+@kernel
+def moments(atoms: Table, pieces: Table, theta: Table, d: Table, out: Table) -> None:
+    """Fill the four rows of `out`."""
+    for i in range(theta.size):
+        out[0, i], out[1, i], out[2, i], out[3, i] = _moments(atoms, pieces, theta[i], d[i])
+
+
+@inlined
+def _dot(matrix: Table, row: int, vector: Table) -> float:
+    size = vector.size
+    whole, value = size - size % WIDTH, 0.0
+    if whole:
+        sums = load(matrix, row * size) * load(vector, 0)
+        for j in range(WIDTH, whole, WIDTH):
+            sums += load(matrix, row * size + j) * load(vector, j)
+        value = total(sums)
+    for j in range(whole, size):
+        value += matrix[row, j] * vector[j]
+    return value
+
+
+@kernel
+def coordinate_ascent(
+    atoms: Table, pieces: Table, rows: Any, h: Table, d: Table, order: Table, theta: Table, u: Table, sums: Table
+) -> float:
+    """One pass of θ_i = h_i − (Cu)_i, u_i = ċ(θ_i, d_i), in place. Returns Σ Δθ Δu, the distance moved in nats.
+
+    `rows` is a coupling's `Rows`, and `sums` holds rightᵀu where it has a right factor.
+    """
+    left, right, factor, own, starts, columns, values = rows
+    moved = 0.0
+    for i in order:
+        field = factor * _dot(left, i, sums if right.size else u) - own[i] * u[i] if left.size else 0.0
+        for k in range(starts[i], starts[i + 1]):
+            field += values[k] * u[columns[k]]
+        step = _moments(atoms, pieces, h[i] - field, d[i])[1] - u[i]
+        moved += step * (h[i] - field - theta[i])
+        theta[i] = h[i] - field
+        u[i] += step
+        for j in range(right.shape[1]):
+            sums[j] += step * right[i, j]
+    return moved

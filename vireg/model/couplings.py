@@ -1,0 +1,218 @@
+"""Symmetric matrices with a zero diagonal, such as C, each stored in the way that makes its products cheap."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vireg.model.arrays import Array
+
+BLOCK = 64  # coordinates whose fields come from one matrix product
+LARGEST_DENSE = 12_000  # the largest p at which a p × p matrix (1.2 GB) is formed from a cheaper coupling
+
+
+class Rows(NamedTuple):
+    """For coordinate ascent: (Cu)_i = factor · left_i·(rightᵀu, or u if right is empty) − own_i u_i + a sparse row."""
+
+    left: Array
+    right: Array
+    factor: float
+    own: Array
+    starts: Array
+    columns: Array
+    values: Array
+
+
+class Blocks(NamedTuple):
+    """For a sampler's sweep. Entries between blocks are in `panels` or in left·rightᵀ; the rest are sparse rows."""
+
+    panels: Array  # for each block in turn, its rows left of the block and then right of it
+    left: Array
+    right: Array
+    starts: Array
+    columns: Array  # ascending in each row
+    values: Array
+
+
+class Coupling(ABC):
+    p: int
+    cost: float  # multiply-adds in one product, counted at the speed of a dense one
+
+    @abstractmethod
+    def __matmul__(self, v: Array) -> Array:
+        """The product with a vector or a p × k array."""
+
+    @abstractmethod
+    def scaled(self, factor: float) -> "Coupling": ...
+
+    @abstractmethod
+    def rows(self) -> Rows: ...
+
+    @abstractmethod
+    def blocks(self, dtype: Any) -> Blocks: ...
+
+    @abstractmethod
+    def part(self, rows: Any) -> Array:
+        """These rows (a slice or an index array), dense."""
+
+    def dense(self) -> Array:
+        """Not to be written to."""
+        return self.part(slice(None))
+
+    def compact(self) -> "Coupling":
+        """The form to use when many products are to come."""
+        return self
+
+    def strips(self) -> Iterator[tuple[slice, Array]]:
+        height = max(2**18 // self.p, BLOCK)
+        return ((rows, self.part(rows)) for rows in (slice(a, a + height) for a in range(0, self.p, height)))
+
+    def powers(self, power: int, v: Array) -> Array:
+        """Σ_j |C_ij|^power v_j."""
+        return np.concatenate([np.abs(strip) ** power @ v for _, strip in self.strips()])
+
+
+class Dense(Coupling):
+    def __init__(self, matrix: Array) -> None:
+        self.matrix, self.p, self.cost = np.ascontiguousarray(matrix, float), len(matrix), matrix.size
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.matrix @ v
+
+    def scaled(self, factor: float) -> Coupling:
+        return Dense(factor * self.matrix)
+
+    def part(self, rows: Any) -> Array:
+        return self.matrix[rows]
+
+    def rows(self) -> Rows:
+        return Rows(self.matrix, _empty(float), 1.0, np.zeros(self.p), *_no_entries(self.p))
+
+    def blocks(self, dtype: Any) -> Blocks:
+        strips = [(a, self.matrix[a : a + BLOCK]) for a in range(0, self.p, BLOCK)]
+        sides = [side.astype(dtype).ravel() for a, strip in strips for side in (strip[:, :a], strip[:, a + BLOCK :])]
+        inner = _block_rows([strip[:, a : a + BLOCK] for a, strip in strips], dtype)
+        return Blocks(np.concatenate(sides), _empty(dtype), _empty(dtype), *inner)
+
+
+class Sparse(Coupling):
+    def __init__(self, matrix: Any) -> None:
+        """From a SciPy sparse array."""
+        self.matrix, self.p, self.cost = matrix.tocsr(), matrix.shape[0], 8 * matrix.nnz
+        self.matrix.sum_duplicates()  # which also sorts the columns
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.matrix @ v
+
+    def scaled(self, factor: float) -> Coupling:
+        return self._with(factor * self.matrix.data)
+
+    def _with(self, values: Array) -> "Sparse":
+        return Sparse(type(self.matrix)((values, self.matrix.indices, self.matrix.indptr), self.matrix.shape))
+
+    def part(self, rows: Any) -> Array:
+        return self.matrix[rows].toarray()
+
+    def powers(self, power: int, v: Array) -> Array:
+        return self._with(np.abs(self.matrix.data) ** power) @ v
+
+    def _entries(self, dtype: Any) -> tuple[Array, Array, Array]:
+        m = self.matrix
+        return m.indptr.astype(np.int64), m.indices.astype(np.int32, copy=False), m.data.astype(dtype, copy=False)
+
+    def rows(self) -> Rows:
+        return Rows(_empty(float), _empty(float), 1.0, np.zeros(self.p), *self._entries(float))
+
+    def blocks(self, dtype: Any) -> Blocks:
+        return Blocks(np.empty(0, dtype), _empty(dtype), _empty(dtype), *self._entries(dtype))
+
+
+class LowRank(Coupling):
+    """factor · left · rightᵀ, less its diagonal."""
+
+    def __init__(self, left: Array, right: Array, factor: float, diagonal: Array | None = None) -> None:
+        self.left, self.right, self.factor = left, right, factor
+        self.diagonal = np.einsum("ik,ik->i", left, right) if diagonal is None else diagonal  # of left · rightᵀ
+        self.p, self.cost = len(left), 4 * left.size
+
+    def __matmul__(self, v: Array) -> Array:
+        return self.factor * (self.left @ (self.right.T @ v) - (self.diagonal * v.T).T)
+
+    def scaled(self, factor: float) -> Coupling:
+        return LowRank(self.left, self.right, factor * self.factor, self.diagonal)
+
+    def part(self, rows: Any) -> Array:
+        strip = self.left[rows] @ self.right.T
+        strip *= self.factor
+        strip[np.arange(len(strip)), np.arange(self.p)[rows]] = 0.0
+        return strip
+
+    @cached_property
+    def _formed(self) -> Dense:
+        return Dense(self.part(slice(None)))
+
+    def dense(self) -> Array:
+        return self._formed.matrix
+
+    def compact(self) -> Coupling:
+        return self._formed if self.p**2 <= self.cost and self.p <= LARGEST_DENSE else self
+
+    def rows(self) -> Rows:
+        return Rows(self.left, self.right, self.factor, self.factor * self.diagonal, *_no_entries(self.p))
+
+    def blocks(self, dtype: Any) -> Blocks:
+        return Blocks(
+            np.empty(0, dtype), (self.factor * self.left).astype(dtype), self.right.astype(dtype), *self._inner(dtype)
+        )
+
+    def _inner(self, dtype: Any) -> tuple[Array, Array, Array]:
+        parts = [slice(a, a + BLOCK) for a in range(0, self.p, BLOCK)]
+        return _block_rows([self.factor * self.left[part] @ self.right[part].T for part in parts], dtype)
+
+
+class Factored(LowRank):
+    """XᵀX, left unformed."""
+
+    def __init__(self, x: Array) -> None:
+        columns = np.require(x.T, float, ["C_CONTIGUOUS", "WRITEABLE"])
+        super().__init__(columns, columns, 1.0)
+
+
+class Anova(LowRank):
+    """`strength` between the two halves of the coordinates, and 0 within each."""
+
+    def __init__(self, p: int, strength: float) -> None:
+        halves = np.repeat(np.eye(2), p // 2, axis=0)
+        super().__init__(halves, 1 - halves, strength)
+        self.strength = strength
+
+    def scaled(self, factor: float) -> Coupling:
+        return Anova(self.p, factor * self.strength)
+
+    def compact(self) -> Coupling:
+        return self
+
+    def powers(self, power: int, v: Array) -> Array:
+        return abs(self.strength) ** power * (self.left @ (self.right.T @ v))
+
+
+def _empty(dtype: Any) -> Array:
+    return np.empty((0, 0), dtype)
+
+
+def _no_entries(p: int) -> tuple[Array, Array, Array]:
+    return np.zeros(p + 1, np.int64), np.empty(0, np.int32), np.empty(0)
+
+
+def _block_rows(squares: list[Array], dtype: Any) -> tuple[Array, Array, Array]:
+    """The sparse rows of a block-diagonal matrix, less its diagonal."""
+    counts, columns, values = [np.zeros(1, np.int64)], [], []
+    for index, square in enumerate(squares):
+        kept = square != 0
+        np.fill_diagonal(kept, False)
+        counts.append(kept.sum(1))
+        columns.append(kept.nonzero()[1].astype(np.int32) + index * BLOCK)
+        values.append(square[kept].astype(dtype))
+    return np.cumsum(np.concatenate(counts)), np.concatenate(columns), np.concatenate(values)

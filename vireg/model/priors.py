@@ -1,0 +1,222 @@
+"""Priors. Every product prior is a mixture of atoms, exp-quadratic pieces and curves, and is used through its tilts:
+
+    c(θ, d) = log ∫ exp(θb − db²/2) dπ(b)
+
+with the mean ċ and the variance c̈ of that tilted law (Mukherjee & Sen, Definition 1).
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vireg.compiled.windows import DEPTH, NODES, WEIGHTS, window
+from vireg.model.arrays import Array
+from vireg.model.densities import Density
+
+MOST_NODES = 2048  # that a curve may become; enough for d up to about 300,000 on [−1, 1]
+
+
+class Tilt(NamedTuple):
+    c: Array
+    mean: Array
+    variance: Array
+    zero: Array  # P(b = 0)
+
+
+class Unresolved(ArithmeticError):
+    """A curve cannot be replaced by atoms at this sharp a tilt."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The law of each coefficient. The constructors are in `families`."""
+
+    values: tuple[float, ...] = ()  # of the atoms, ascending
+    log_weights: tuple[float, ...] = ()
+    pieces: tuple[Density, ...] = ()
+    curves: tuple[Density, ...] = ()
+    curvature: float | None = None  # κ with −log π − κb²/2 convex; None unless log-concave
+
+    @cached_property
+    def atoms(self) -> Array:
+        """Two rows: values and log weights."""
+        return np.array([self.values, self.log_weights], dtype=float)
+
+    @cached_property
+    def tables(self) -> tuple[Array, Array]:
+        """The atoms and pieces as the compiled code takes them. Curves must be `resolved` first."""
+        rows = [(x.low, x.high, x.log_height, x.slope, x.curvature, x.scale) for x in self.pieces]
+        return self.atoms, np.array(rows, dtype=float).reshape(-1, 6)
+
+    @property
+    def low(self) -> float:
+        return min(self.values + tuple(part.low for part in self.pieces + self.curves))
+
+    @property
+    def high(self) -> float:
+        return max(self.values + tuple(part.high for part in self.pieces + self.curves))
+
+    @cached_property
+    def mean(self) -> float:
+        return float(self.tilt(0.0, 0.0).mean)
+
+    @cached_property
+    def variance(self) -> float:
+        return float(self.tilt(0.0, 0.0).variance)
+
+    @cached_property
+    def symmetric(self) -> bool:
+        """Whether b and −b have one law. Curves are never taken to be."""
+        mirrored = {replace(x, low=-x.high, high=-x.low, slope=-x.slope) for x in self.pieces}
+        even = np.array_equal(self.atoms[:, ::-1] * [[-1], [1]], self.atoms)
+        return even and mirrored == set(self.pieces) and not self.curves
+
+    def draw(self, rng: np.random.Generator, p: int) -> Array:
+        choice, u = rng.random((2, p))
+        parts = self.pieces + self.curves
+        below = np.cumsum(np.exp([*self.log_weights, *(part.log_mass for part in parts)]))
+        chosen = np.searchsorted(below / below[-1], choice, side="right")
+        b = np.append(self.values, np.zeros(len(parts)))[chosen]
+        for k, part in enumerate(parts, len(self.values)):
+            b[chosen == k] = part.quantile(u[chosen == k])
+        return b
+
+    def tilt(self, theta: Any, d: Any) -> Tilt:
+        """Broadcasts θ against d, which must not be negative if there are pieces."""
+        from vireg.compiled.tilts import moments
+
+        theta, d = np.broadcast_arrays(np.asarray(theta, float), np.asarray(d, float))
+        out = np.empty((4, theta.size))
+        try:
+            moments(*self.resolved(d, theta).tables, theta.flatten(), d.flatten(), out)
+        except Unresolved:
+            for start in range(0, theta.size, 4096):
+                part = slice(start, start + 4096)
+                points, weights, c = self._quadrature(theta.ravel()[part], d.ravel()[part], 0.0)
+                mean = (weights * points).sum(-1)
+                variance = (weights * (points - mean[:, None]) ** 2).sum(-1)
+                out[:, part] = c, mean, variance, weights[:, np.flatnonzero(self.atoms[0] == 0)].sum(-1)
+        return Tilt(*out.reshape(4, *theta.shape))
+
+    def transform(self, theta: Any, d: Any) -> Array:
+        """c at complex θ, up to multiples of 2πi. Good while |Im θ| is under about 3 tilted standard deviations⁻¹."""
+        points, weights, c = self.resolved(d, np.abs(theta))._quadrature(np.real(theta), d, None)
+        return c + np.log((weights * np.exp(1j * np.imag(theta)[..., None] * points)).sum(-1))
+
+    def rule(self, theta: Any, d: Any, cut: Any = None) -> tuple[Array, Array]:
+        """Points and weights, along a new last axis, for expectations under the tilted continuous law.
+
+        With `cut`, the integrand may jump there and at 0. The atoms come first, in the order of `values`.
+        """
+        return self._quadrature(theta, d, 0.0 if cut is None and self.curves else cut)[:2]
+
+    def _quadrature(self, theta: Any, d: Any, cut: Any) -> tuple[Array, Array, Array]:
+        theta, d, at = (x[..., None] for x in np.broadcast_arrays(theta, d, 0.0 if cut is None else cut))
+        points = [np.broadcast_to(self.atoms[0], (*theta.shape[:-1], len(self.values)))]
+        heights = [self.atoms[1] + points[0] * (theta - d * points[0] / 2)]
+        for part in self.pieces + self.curves:
+            slope, curvature, curved = theta + part.slope, d + part.curvature, part in self.curves
+            peak, first, last = window(part.low, part.high, slope, curvature, DEPTH + part.depth)
+            inner = [] if cut is None else [-peak, at - peak] + [0 * peak] * curved
+            edges = np.sort(np.clip(np.concatenate([first, last, *inner], axis=-1), first, last))
+            before, after, weights = _TANH_SINH if curved else ((1 + NODES) / 2, (1 - NODES) / 2, WEIGHTS / 2)
+            for k in range(edges.shape[-1] - 1):
+                left, right = edges[..., k, None], edges[..., k + 1, None]
+                x = left + (right - left) * before
+                height = part.log_height + peak * (slope - curvature * peak / 2)
+                height = height + x * (slope - curvature * (peak + x / 2))
+                if curved:  # distances from the ends, without the rounding of b itself
+                    from_low, from_high = left - (part.low - peak), (part.high - peak) - right
+                    height += part.shape(from_low + (right - left) * before, from_high + (right - left) * after)
+                with np.errstate(divide="ignore"):
+                    heights.append(height + np.log(right - left) + np.log(weights))
+                points.append(peak + x)
+        height = np.concatenate(heights, axis=-1)
+        top = height.max(-1, keepdims=True)
+        weights = np.exp(height - top)
+        mass = weights.sum(-1, keepdims=True)
+        return np.concatenate(points, axis=-1), weights / mass, (top + np.log(mass))[..., 0]
+
+    def resolved(self, d: Any, theta: Any = 0.0) -> "Prior":
+        """This prior with its curves as atoms, which give c to 1e-9 for tilts no sharper than these."""
+        if not self.curves:
+            return self
+        atoms = [self.atoms]
+        for curve in self.curves:
+            middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
+            beyond = np.abs(theta - d * middle) * half - d * half**2 if np.any(theta) else 0.0
+            sharpness = max(np.max(d, initial=0) * half**2, np.max(beyond, initial=0), 2.0)
+            atoms.append(_gauss_atoms(curve, 2 ** (math.ceil(2 * math.log2(sharpness)) / 2)))
+        merged = np.hstack(atoms)
+        values, log_weights = merged[:, np.argsort(merged[0])].tolist()
+        return Prior(tuple(values), tuple(log_weights), self.pieces, (), self.curvature)
+
+    def largest_variance(self, d: Array) -> Array:
+        """A bound on sup_θ c̈(θ, d), within about 1%."""
+        place = 4 * np.log2(np.maximum(d, 1e-6 / (self.variance or 1.0)))
+        knots = np.union1d(np.floor(place), np.ceil(place))
+        largest = [_largest_variance(self, 2 ** (knot / 4)) for knot in knots]
+        return 1.01 * np.exp(np.interp(place, knots, np.log(largest)))
+
+
+@dataclass(frozen=True)
+class Sphere:
+    """The uniform law on the sphere of radius √p, which is not a product."""
+
+    def draw(self, rng: np.random.Generator, p: int) -> Array:
+        b = rng.standard_normal(p)
+        return b * math.sqrt(p) / np.linalg.norm(b)
+
+
+def _tanh_sinh(step: float = 1 / 12, reach: float = 4.0) -> tuple[Array, Array, Array]:
+    """Nodes on [0, 1] as distances from both ends, and weights. They bear a singularity at an end."""
+    t = np.arange(-reach, reach + step / 2, step)
+    before = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
+    return before, before[::-1], step * np.pi * np.cosh(t) * before * before[::-1]
+
+
+_TANH_SINH = _tanh_sinh()
+
+
+@lru_cache(maxsize=256)
+def _gauss_atoms(curve: Density, sharpness: float) -> Array:
+    """The shortest Gauss rule that a longer one confirms. Too few nodes would fail in silence."""
+    middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
+    theta = np.linspace(-2, 2, 41)[:, None] * sharpness
+
+    def probe(count: int) -> tuple[Array, Array]:
+        if count > 1.25 * MOST_NODES:
+            raise Unresolved(
+                f"the data are too precise for this prior, which would need over {MOST_NODES} quadrature nodes; "
+                "use one built from uniform, normal or laplace parts"
+            )
+        nodes, log_weights = curve.gauss_rule(count)
+        x = (nodes - middle) / half
+        heights = np.vstack([theta * x - sharpness * x**2 / 2, theta[10:31] * x]) + log_weights
+        return np.array([nodes, log_weights]), np.logaddexp.reduce(heights, axis=1)
+
+    atoms, c = probe(int(3.2 * math.sqrt(sharpness)) + 6)
+    while True:
+        more, better = probe(int(1.25 * atoms.shape[1]))
+        if np.abs(c - better).max() < 1e-9 + 1e-14 * sharpness:
+            return atoms
+        atoms, c = more, better
+
+
+@lru_cache(maxsize=4096)
+def _largest_variance(prior: Prior, d: float) -> float:
+    """Search θ. A narrow peak of c̈ shows as a jump of ċ that the trapezoid rule misses, so halve those steps."""
+    sd = math.sqrt(prior.variance) or 1.0
+    reach = 30 if prior.curves else 1e6  # the cost of a curve grows with θ
+    theta = d * prior.mean + (1 / sd + d * sd) * np.sinh(np.linspace(-1, 1, 257) * math.asinh(reach))
+    for _ in range(60):
+        _, mean, variance, _ = prior.tilt(theta, d)
+        missed = np.abs(np.diff(mean) - np.diff(theta) * (variance[1:] + variance[:-1]) / 2)
+        rough = missed > 1e-4 * math.sqrt(variance.max()) + 1e-9 * np.abs(mean[1:])
+        if not rough.any() or len(theta) > 10_000:
+            break
+        theta = np.sort(np.append(theta, (theta[1:] + theta[:-1])[rough] / 2))
+    return max(float(variance.max()), 1e-150)
