@@ -1,0 +1,173 @@
+"""What `vireg run` prints: one setting's results in a few lines, then what to know and what to do next."""
+
+from collections import Counter
+
+import numpy as np
+
+from vireg.report import summary
+from vireg.report.columns import APPROXIMATIONS, Columns
+from vireg.report.formats import wrap
+from vireg.report.groups import Groups
+from vireg.report.numbers import MISSING, Number, number, plural
+from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound, rounding
+from vireg.report.settings import caption, label
+from vireg.report.tables import table
+from vireg.report.verdict import verdict
+from vireg.study.stored import Stored
+
+Line = tuple[str, Number, str]  # a quantity's name, its value and a remark
+
+
+def describe(stored: Stored) -> str:
+    """The replicates of one setting. Several settings get the report's table."""
+    if not len(stored) or len(groups := Groups(columns := Columns(stored))) > 1:
+        return table(stored).rstrip("\n")
+    heading = caption(stored.settings[0].config)
+    if len(stored) > 1:
+        heading.append(f"means of {len(stored)} replicates ± their standard errors")
+    run = _Run(groups)
+    blocks = [wrap(" · ".join(heading)), _aligned(run.lines()), run.conditions(), "\n".join(run.notes())]
+    if columns.observed.all():
+        blocks += verdict(
+            columns, int(np.argmin(np.nan_to_num(columns["log_z_se"] + columns.sound("gap") * 0, nan=np.inf)))
+        )
+    return "\n\n".join(block for block in blocks if block)
+
+
+def _aligned(lines: list[Line]) -> str:
+    parts = [(name, *value.parts(), remark) for name, value, remark in lines]
+    name, left, right = (max((len(part[side]) for part in parts), default=0) for side in range(3))
+    starts = [f"  {part[0]:<{name}}  {part[1]:>{left}}{part[2]:<{right}}   " for part in parts]
+    return "\n".join(
+        wrap(part[3], start, " " * len(start)) or start.rstrip() for start, part in zip(starts, parts, strict=True)
+    )
+
+
+class _Run:
+    """One group's means, put into words."""
+
+    def __init__(self, groups: Groups) -> None:
+        self.groups, self.columns, self.has = groups, groups.columns, groups.columns.has
+
+    def value(self, name: str, decimals: int = 0) -> Number:
+        mean, se, count = (part[0] for part in self.groups.means(name))
+        return number(mean, se, f" ({plural(count, 'run')})" if count < len(self.columns) else "", decimals)
+
+    def brief(self, name: str) -> str:
+        return f"{self.groups.means(name).mean[0]:z.3g}"
+
+    def lines(self) -> list[Line]:
+        lines: list[Line] = []
+        if self.has("nmf"):
+            lines.append(("mean field (NMF)", self.value("nmf", 4), self._optima()))
+        if self.has("log_z"):
+            lines.append(("log Z", self.value("log_z", 4), self._sources()))
+        elif self.columns.methods.keys() & set(SAMPLERS):
+            lines.append(("log Z", MISSING, "no method gave a value that can be trusted"))
+        if self.has("gap"):
+            lines.append(self._gap())
+        elif self.has("gap_bound"):
+            lines.append(
+                ("gap", MISSING, f"between 0 and {self.brief('gap_bound')}, by a bound that needs no sampling")
+            )
+        for method in filter(self.has, ("tap", "ep")):
+            error = f"{method}_error"
+            remark = f"log Z − {method.upper()} = {self.value(error) if self.has('log_z_se') and self.columns['log_z_se'].any() else self.brief(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
+            lines.append((method.upper(), self.value(method, 4), remark if self.has(error) else ""))
+        if self.columns.observed.all() and self.has("log_evidence"):
+            naive = f"; mean field gives {self.value('nmf_log_evidence', 4)}" if self.has("nmf") else ""
+            lines.append(("log evidence", self.value("log_evidence", 4), f"compare priors by this, not log Z{naive}"))
+        for method, finite in (("limit", "log_z_per_p"), ("replica", "free_energy")):
+            if self.has(method):
+                here = f", which is {self.value(finite)} here" if self.has(finite) else ""
+                lines.append((method, self.value(method), f"lim {label(finite)} as p → ∞{here}"))
+        if self.has("replica_mse"):
+            lines.append(
+                ("Bayes error", self.value("replica_mse"), f"message passing reaches {self.value('replica_amp_mse')}")
+            )
+        return lines + self._statistics()
+
+    def _optima(self) -> str:
+        if self.has("certified") and (self.columns["certified"] == 1).all():
+            return "a lower bound; its optimum is certified unique"
+        if self.columns.sphere.all() or not self.has("nmf_optima"):
+            return ""
+        most = int(np.nanmax(self.columns["nmf_optima"]))
+        found = (
+            f"the best of {'up to ' * (len(self.columns) > 1)}{most} optima found" if most > 1 else "one optimum found"
+        )
+        return f"a lower bound; {found}, with no certificate"
+
+    def _sources(self) -> str:
+        used = Counter(method for method in self.columns["reference"] if method)
+        words = "exact" if set(used) == {"exact"} else f"by {' or '.join(used)}"
+        answers = self.columns.methods
+        agreeing = [m for m in SAMPLERS if m in answers and m not in used and is_sound(answers[m].status).all()]
+        if agreeing:
+            words += f"; {' and '.join(agreeing)} {'agree' if len(agreeing) > 1 else 'agrees'}"
+        return words + (f"; the reverse run gives {self.value('ais_upper', 4)}" if self.has("ais_upper") else "")
+
+    def _gap(self) -> Line:
+        gap = self.columns.sound("gap")
+        noise = rounding(self.columns.stored, self.columns["log_z"]) / 1000
+        if not (np.abs(gap) + self.columns["log_z_se"] > noise).any():
+            return "gap", Number("0"), "log Z − NMF, to rounding"
+        bound = f"; at most {self.brief('gap_bound')} in theory" if self.has("gap_bound") else ""
+        return "gap", self.value("gap"), f"log Z − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
+
+    def _statistics(self) -> list[Line]:
+        lines = []
+        for statistic in self.columns.statistics:
+            sources = [source for source in ("post", *APPROXIMATIONS) if self.has(f"{source}_{statistic}")]
+            if any(np.nansum(self.columns[f"{s}_{statistic}"]) for s in sources) or (sources and statistic != "zeros"):
+                others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}')}" for s in sources if s != "post")
+                posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
+                lines.append((f"posterior {statistic}", posterior, others))
+        return lines
+
+    def conditions(self) -> str:
+        aims = {
+            "tr_a2_per_p": "must vanish as p grows",
+            "a_norm": "must stay bounded",
+            "a_row_sum": "under σ² is enough for one optimum on [−1, 1]",
+        }
+        said = [f"{label(name)} = {self.brief(name)} ({aim})" for name, aim in aims.items() if self.has(name)]
+        return wrap(f"Mukherjee & Sen's conditions: {', '.join(said)}.", hang="  ") if said else ""
+
+    def notes(self) -> list[str]:
+        """Each method's status and note, unless all is well, or it was skipped where nothing is lost by that."""
+        notes = []
+        settled = not np.isnan(self.columns["log_z"]).any()
+        for method, answers in self.columns.methods.items():
+            for status, count in Counter(answers.status.tolist()).items():
+                note = answers.note[answers.status == status][0]
+                if (
+                    status
+                    and (note or status != "ok")
+                    and not (status == "skipped" and settled and method in CANDIDATES)
+                ):
+                    share = f" in {count} of {len(self.columns)} runs" if count < len(self.columns) else ""
+                    notes.append(f"{method} {status}{share}: {note}".replace(" ok:", ":", status == "ok").rstrip(": "))
+        notes += summary.cautions(self.groups)
+        if not settled and (advice := _advice(self.columns)):
+            notes.append(advice)
+        return [wrap(note, hang="  ") for note in notes]
+
+
+def _advice(columns: Columns) -> str:
+    """What would give a log Z where there is none."""
+    asked = list(columns.methods)
+    if not asked or set(asked) <= {"limit", "replica"}:
+        return ""
+    untried = [method for method in ("exact",) + (() if columns.sphere.all() else SAMPLERS) if method not in asked]
+    if untried:
+        uses = {
+            "exact": "says at once if it does not apply",
+            "sis": "suits correlated columns",
+            "ais": "suits many modes",
+        }
+        reasons = "; ".join(f"{method} {uses[method]}" for method in untried)
+        return f"To settle log Z, add --set methods=[{','.join(asked + untried)}] ({reasons})."
+    if any((columns.methods[method].status == "unreliable").any() for method in SAMPLERS if method in asked):
+        return "Every method was tried. A larger ais.budget may settle log Z; until then NMF is only a lower bound."
+    return ""

@@ -1,0 +1,197 @@
+"""`vireg plot`: figures one column of a paper wide, in which shape and line say all that colour says."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from itertools import cycle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import matplotlib
+import numpy as np
+from matplotlib import ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.report import scatter
+from vireg.report.columns import Columns
+from vireg.report.formats import visible
+from vireg.report.groups import UNSOUND, Groups, is_numeric
+from vireg.report.numbers import plural
+from vireg.report.settings import N_FORMULA, codes, label, words
+from vireg.report.style import COLOURS, MARKERS, PANEL_HEIGHT, STYLE, WIDTH, literal
+from vireg.report.tables import progress
+from vireg.study.stored import Stored
+
+SUFFIXES = (".pdf", ".svg", ".png")
+LINES = ("-", "--", ":", "-.")
+THEORY = ("limit", "replica")  # columns that start so are drawn as lines without markers
+
+
+class Panel(NamedTuple):
+    names: list[str]
+    sizes: bool = False  # absolute values on a logarithmic axis
+
+
+def figure(
+    stored: Stored, out: Path, x: str | None = None, y: Sequence[str] = (), coefficients: bool = False
+) -> list[str]:
+    """Write a figure of the columns `y` against the key `x`, or of one run's coefficients. Returns remarks on it."""
+    out = Path(out)
+    if out.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{out}: a figure's name must end in {', '.join(SUFFIXES)}.", "out")
+    if coefficients and (x or y):
+        raise InputError("--coefficients has its own axes, so it cannot go with --x or --y.")
+    if len(y := list(dict.fromkeys(y))) > len(LINES):
+        raise InputError(f"one figure can tell apart at most {len(LINES)} columns, not {len(y)}.", "y")
+    if not len(stored):
+        raise InputError(f"there are no runs to plot. {progress(stored)}".strip())
+    groups = Groups(Columns(stored))
+    with matplotlib.rc_context(STYLE):
+        page = Figure(layout="constrained")
+        if coefficients or not (x or y or len(groups) > 1):
+            remarks = scatter.draw(page, groups)
+        else:
+            remarks = _curves(
+                page, groups, x or _default_x(groups), [Panel(y)] if y else _default_panels(groups.columns)
+            )
+        image = io.BytesIO()  # so that a figure that fails to draw leaves the old one in place
+        page.savefig(image, format=out.suffix.lower()[1:])
+    try:
+        out.write_bytes(image.getvalue())
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}.", "out") from None
+    return [remark for remark in (progress(stored), *remarks) if remark]
+
+
+def _default_x(groups: Groups) -> str:
+    varying = [key for key in groups.keys if key != N_FORMULA and len(set(groups.key(key))) > 1]
+    numeric = [key for key in varying if is_numeric(groups.key(key))]
+    return "p" if "p" in varying or not varying else (numeric or varying)[0]
+
+
+def _default_panels(columns: Columns) -> list[Panel]:
+    def present(*names: str) -> list[str]:
+        return [name for name in names if columns.has(name)]
+
+    if columns.observed.all():
+        panels = [Panel(present("log_evidence", "nmf_log_evidence") or present("gap"))]
+    else:
+        panels = [Panel(present("gap_per_p", "tap_error_per_p"), sizes=True)]
+        if columns.has("limit"):
+            panels.append(Panel(present("log_z_per_p" if columns.has("log_z") else "nmf_per_p", "limit")))
+        if columns.has("replica"):
+            with_data = columns.has("free_energy")
+            panels.append(Panel(present("free_energy", "replica") if with_data else ["replica_mse", "replica_amp_mse"]))
+    if not (panels := [panel for panel in panels if panel.names]):
+        raise InputError("these runs have no sound gap, limit or replica value to plot. Name a column with --y.")
+    return panels
+
+
+def _curves(page: Figure, groups: Groups, x: str, panels: list[Panel]) -> list[str]:
+    """A panel above another, each with a curve for every column and series."""
+    is_key = x in (*groups.keys, "p", "n", "sigma2", "seed")
+    values = groups.key(x) if is_key else groups.means(x).mean
+    keys, series = groups.series(x)
+    if len(series) > len(MARKERS):
+        raise InputError(
+            f"these runs make {len(series)} curves, one for each {' and '.join(keys)}, and a figure can tell apart "
+            f"{len(MARKERS)}. Choose another --x, or give a config that describes fewer of the runs."
+        )
+    for name in (name for panel in panels for name in panel.names):
+        if not np.isfinite(groups.columns.sound(name)).any():
+            raise InputError(f"no run has a sound value of `{name}`. `vireg report --runs` shows each method's status.")
+    position = values.astype(float) if is_numeric(values) else codes(values).astype(float)
+    axes = page.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    remarks = groups.troubles()
+    for ax, panel in zip(axes, panels, strict=True):
+        remarks += _panel(ax, groups, panel, position, series)
+    _x_axis(axes[-1], x, values, position)
+
+    names = [_folded(groups.label(members[0], keys), 52) for members in series] if len(series) > 1 else []
+    if names:
+        handles = [Line2D([], [], linestyle="", **look) for look in _looks(len(series))]
+        across = max(1, min(len(names), 3, 52 // (max(map(len, names)) + 5)))
+        page.legend(handles, names, loc="outside lower center", ncols=across)
+    legend_lines = sum(name.count("\n") + 1 for name in names) / across if names else 0
+    short = np.logical_or.reduce([np.isnan(groups.columns.sound(name)) for panel in panels for name in panel.names])
+    short &= groups.columns.with_status(UNSOUND)
+    if short.any():
+        page.suptitle(f"{short.sum():,} of {plural(len(short), 'run')} not sound, and left out", fontsize=7)
+    page.set_size_inches(WIDTH, PANEL_HEIGHT * len(panels) + 0.35 + 0.15 * legend_lines)
+    return remarks
+
+
+def _looks(count: int) -> list[dict[str, Any]]:
+    return [{"marker": marker, "color": colour} for marker, colour in zip(MARKERS[:count], cycle(COLOURS))]
+
+
+def _panel(ax: Axes, groups: Groups, panel: Panel, position: Array, series: list[Array]) -> list[str]:
+    remarks, handles, titles, drawn = [], [], [], []
+    for index, name in enumerate(panel.names):
+        mean, se, _ = groups.means(name)
+        signed = panel.sizes and name != "gap_per_p"
+        titles.append(f"|{label(name)}|" if signed else label(name))
+        mean = np.abs(mean) if signed else mean
+        if panel.sizes and (mean > 0).any() and (mean <= 0).any():
+            remarks.append(
+                f"{label(name)} is not above 0 at {plural((mean <= 0).sum(), 'point')}, which log axes leave out."
+            )
+            mean = np.where(mean > 0, mean, np.nan)
+        drawn.append(mean[np.isfinite(mean)])
+        # The series has its marker and colour. The column has its line, and its marker's fill or, alone, its shape.
+        for members, look in zip(series, _looks(len(series)), strict=True):
+            if len(series) == 1:
+                look = _looks(index + 1)[index]
+            look |= {"linestyle": LINES[index], "markerfacecolor": ("white", look["color"])[index == 0]}
+            members = members[np.isfinite(mean[members] + position[members])]
+            members = members[np.argsort(position[members], kind="stable")]
+            if name.startswith(THEORY) and len(members) > 1 and (len(series) == 1 or index > 0):
+                look["marker"] = ""
+            ax.errorbar(position[members], mean[members], se[members], **look)
+        if len(series) > 1:
+            look |= {
+                "color": "black",
+                "markerfacecolor": ("white", "black")[index == 0],
+                "marker": look["marker"] and "o",
+            }
+        handles.append(Line2D([], [], **look))
+    everything = np.concatenate(drawn)
+    if len(everything) and everything.min() > 0 and (panel.sizes or everything.max() > 30 * everything.min()):
+        ax.set_yscale("log")
+        if everything.max() < 10 * everything.min():
+            ax.yaxis.set_minor_locator(ticker.LogLocator(subs=(1.5, 2, 3, 5, 7)))
+    if len(titles) > 1:
+        ax.legend(handles, titles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0.1)
+    ax.set_ylabel(_y_label(panel, titles))
+    return remarks
+
+
+def _y_label(panel: Panel, titles: list[str]) -> str:
+    """What several columns have in common, as `mse` for post_mse and nmf_mse; else the first of them."""
+    endings = {name.split("_", 1)[-1] for name in panel.names}
+    if len(titles) > 1 and panel.sizes:
+        return "error in log Z, per coordinate"
+    return label(endings.pop()) if len(titles) > 1 and len(endings) == 1 else titles[0]
+
+
+def _x_axis(ax: Axes, name: str, values: Array, position: Array) -> None:
+    ax.set_xlabel(label(name))
+    ticks = np.unique(position[np.isfinite(position)])
+    if not is_numeric(values):
+        names = [_folded(words(value), max(60 // len(ticks) - 2, 14)) for value in dict.fromkeys(values)]
+        ax.set_xticks(ticks, names, rotation=90 * (len(ticks) > 4), fontsize=6)
+        ax.set_xlim(-0.5, len(ticks) - 0.5)
+    elif len(ticks) and ticks[0] > 0 and (name == "p" or ticks[-1] >= 16 * ticks[0]):
+        ax.set_xscale("log")
+        steps = np.diff(np.log(ticks))
+        if len(ticks) <= 7 and (steps > steps.sum() / 9).all():  # few enough, and far enough apart, to name each
+            ax.set_xticks(ticks, [f"{tick:.6g}" for tick in ticks])
+            ax.xaxis.set_minor_locator(ticker.NullLocator())
+
+
+def _folded(text: str, width: int) -> str:
+    return literal(textwrap.fill(visible(text), width, max_lines=4, placeholder=" …"))

@@ -1,0 +1,155 @@
+"""Runs grouped by setting: means with standard errors, series along a key, and powers of p.
+
+Only sound values enter a mean, and every mean knows how many runs it rests on.
+"""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.report.columns import Columns
+from vireg.report.numbers import plural
+from vireg.report.settings import N_FORMULA, codes, label, words
+
+UNSOUND = ("failed", "unreliable", "not_converged")
+
+
+class Means(NamedTuple):
+    """For each group. `se` is over replicates where `count` is 2 or more, and else the one run's Monte Carlo error."""
+
+    mean: Array
+    se: Array
+    count: Array
+
+
+class Rate(NamedTuple):
+    """The fit of |mean| ∝ p^power along one series, over the groups in `used`."""
+
+    power: float
+    se: float
+    used: Array
+
+
+class Groups:
+    """`of[row]` is each run's group. Groups are sorted by their keys: numbers rise, and text keeps its order."""
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        first = np.unique(columns.stored.setting, return_index=True)[1]  # a row for each setting
+        setting = codes(first * 0, *(columns[key][first] for key in columns.keys if key != N_FORMULA))
+        rows = first[np.unique(setting, return_index=True)[1]]
+        order = np.lexsort([rows, *(_sortable(columns[key][rows]) for key in reversed(columns.keys))])
+        self.first = rows[order]  # a row for each group
+        self.of = np.argsort(order)[setting][columns.stored.setting]
+        self.runs = np.bincount(self.of, minlength=len(rows))
+        # A file's digest is worth showing only where nothing else tells two groups apart.
+        plain = [key for key in columns.keys if not key.endswith("digest")]
+        self.keys = plain if self._determine(plain, columns.keys) else columns.keys
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def key(self, name: str) -> Array:
+        return self.columns[name][self.first]
+
+    def label(self, group: int, keys: list[str]) -> str:
+        return ", ".join(
+            f"{label('n' if key == N_FORMULA else key)} = {words(self.columns[key][self.first[group]])}" for key in keys
+        )
+
+    def means(self, name: str) -> Means:
+        return self.average(self.columns.sound(name), self.columns.errors.get(name))
+
+    def average(self, values: Array, errors: Array | None = None) -> Means:
+        """Of any column, passing over its NaNs."""
+        known = np.isfinite(values)
+        group, values = self.of[known], values[known]
+        count = np.bincount(group, minlength=len(self))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            mean = np.bincount(group, values, len(self)) / count
+            spread = np.sqrt(np.bincount(group, (values - mean[group]) ** 2, len(self)) / (count * (count - 1)))
+        own = 0.0 if errors is None else np.bincount(group, np.nan_to_num(errors[known]), len(self))
+        return Means(mean, np.where(count == 1, own, spread), count)
+
+    def series(self, x: str) -> tuple[list[str], list[Array]]:
+        """The keys that tell apart the curves of a plot against `x`, and the groups on each curve."""
+        keys = [key for key in self.keys if key != x]
+        others = [key for key in keys if key != "n"]
+        if self._determine([*others, "p"], ["n"]):  # n follows p, as in n = p^1.5
+            keys = others
+        if x == "n" or x not in self.keys:  # then x follows some other key, which must not split the curves
+            for key in sorted(keys, key=lambda key: key not in ("n", N_FORMULA, "p")):
+                if self._codes(keys).max() == len(self) - 1:
+                    keys.remove(key)
+        curve = self._codes(keys)
+        order = np.argsort(curve, kind="stable")
+        return keys, np.split(order, np.flatnonzero(np.diff(curve[order])) + 1)
+
+    def rates(self, name: str) -> tuple[list[str], list[tuple[Array, Rate]]]:
+        """The keys of the series in p, and each series with its fitted power."""
+        means, p = self.means(name), self.key("p")
+        if len(set(p)) < 2:
+            raise InputError("--rate fits a power of p, so it needs runs at two or more values of p.")
+        keys, series = self.series("p")
+        return keys, [(groups, _rate(groups, p, means)) for groups in series]
+
+    def troubles(self, consequence: str = ", and left out of its means.") -> list[str]:
+        """A sentence for each method and status that keeps runs out of the means: how many, where, and why."""
+        sentences = []
+        for method, answers in self.columns.methods.items():
+            for status in UNSOUND:
+                rows = np.flatnonzero(answers.status == status)
+                if len(rows):
+                    counted = f"{method} {status} in {len(rows):,} of {plural(len(self.of), 'run')}"
+                    reason = Counter(answers.note[rows]).most_common(1)[0][0].rstrip(".")
+                    lead = "For example" if len(set(answers.note[rows])) > 1 else "Why"
+                    sentences.append(
+                        f"{counted}{self._where(rows)}{consequence}" + f" {lead}: {reason}." * bool(reason)
+                    )
+        return sentences
+
+    def _where(self, rows: Array) -> str:
+        counts = Counter(self.of[rows].tolist())
+        keys = [key for key in self.keys if key != "n" or "p" not in self.keys or N_FORMULA not in self.keys]
+        places = [f"{counts[group]} at {self.label(group, keys)}" for group in sorted(counts)[:3]]
+        return f" ({'; '.join(places + ['…'] * (len(counts) > 3))})" if len(self) > 1 else ""
+
+    def _codes(self, keys: list[str]) -> Array:
+        return codes(self.first * 0, *map(self.key, keys))
+
+    def _determine(self, keys: list[str], others: list[str]) -> bool:
+        return bool(self._codes(keys).max(initial=0) == self._codes([*keys, *others]).max(initial=0))
+
+
+def is_numeric(values: Any) -> bool:
+    return all(isinstance(value, int | float | np.number) and not isinstance(value, bool) for value in values)
+
+
+def _sortable(values: Array) -> Array:
+    return values.astype(float) if is_numeric(values) else codes(values)
+
+
+def _rate(groups: Array, p: Array, means: Means) -> Rate:
+    """Least squares on log-log axes, weighted where every point has an error bar.
+
+    The error is the larger of what the points' errors and what their scatter about the line imply. A column that
+    changes sign, or touches 0, follows no power, and dropping the points that disagree would bias the fit.
+    """
+    used = groups[means.count[groups] > 0]
+    mean, se = means.mean[used], means.se[used]
+    if len(set(p[used])) < 2 or not ((mean > 0).all() or (mean < 0).all()):
+        return Rate(np.nan, np.nan, used)
+    x, y, error = np.log(p[used]), np.log(np.abs(mean)), se / np.abs(mean)
+    # Errors from a few replicates are themselves too noisy to serve as weights.
+    weighted = (error > 1e-9).all() and (means.count[used] >= 10).all()
+    weight = error**-2 if weighted else np.ones(len(x))
+    x, y = x - np.average(x, weights=weight), y - np.average(y, weights=weight)
+    influence = weight * x / (weight @ x**2)
+    power = influence @ y
+    variance = influence**2 @ error**2
+    if len(x) > 2:
+        variance = max(variance, weight @ (y - power * x) ** 2 / (len(x) - 2) / (weight @ x**2))
+    return Rate(power, np.sqrt(variance) if variance > 0 or len(x) > 2 else np.nan, used)

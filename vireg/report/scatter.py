@@ -1,0 +1,82 @@
+"""The figure of one run's coefficients: mean field against the posterior, and against its limit F* (Theorem 20)."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.report.groups import Groups
+from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH
+
+TITLES = {"mean": "mean", "sd": "standard deviation", "inclusion": "inclusion probability"}
+LOOKS = {
+    "nmf": {"label": "mean field", "marker": "o", "color": COLOURS[0]},
+    "tap": {"label": "TAP", "marker": "+", "color": COLOURS[1]},
+}
+
+
+def draw(page: Figure, groups: Groups) -> list[str]:
+    """Draw the run with the most coefficients, among those with a sound mean field and, if any has it, a sound log Z."""
+    columns = groups.columns
+    row = int(np.lexsort([-columns["p"], np.isnan(columns["log_z"]), np.isnan(columns.sound("nmf"))])[0])
+    table = columns.coefficients(row)
+    kinds = [kind for kind in TITLES if np.isfinite(table[f"post_{kind}"] + table[f"nmf_{kind}"]).any()]
+    if "inclusion" in kinds and np.allclose([table["post_inclusion"], table["nmf_inclusion"]], 1):
+        kinds.remove("inclusion")
+    limit = (
+        columns.stored.details[row].arrays.get("limit", {})
+        if np.isfinite(table["limit_mean"] + table["nmf_mean"]).any()
+        else {}
+    )
+    if not kinds and not limit:
+        raise InputError(
+            "a figure of coefficients needs `nmf`, and beside it `limit` or a sound `exact`, `sis` or `ais`. "
+            "Add them to `methods`, or name a column with --y."
+        )
+    axes = page.subplots(len(kinds) + bool(limit), squeeze=False)[:, 0]
+    for ax, kind in zip(axes, kinds, strict=False):
+        _against_posterior(ax, table, kind)
+    if limit:
+        _against_limit(axes[-1], table["nmf_mean"], limit)
+    page.set_size_inches(WIDTH, (PANEL_HEIGHT + 0.1) * len(axes))
+    if len(columns) == 1:
+        return []
+    where = groups.label(groups.of[row], groups.keys)
+    return [f"The figure shows one run: {where}{', ' * bool(where)}replicate {columns['replicate'][row]}."]
+
+
+def _dots(count: int) -> dict[str, object]:
+    """Smaller for more of them, and as an image where a vector file would grow large."""
+    return {
+        "linestyle": "",
+        "markersize": 3.5 if count <= 100 else 1.6,
+        "markeredgewidth": 0.5,
+        "rasterized": count > 5000,
+    }
+
+
+def _against_posterior(ax: Axes, table: dict[str, Array], kind: str) -> None:
+    true = table[f"post_{kind}"]
+    sources = [source for source in LOOKS if np.isfinite(table[f"{source}_{kind}"]).any()]
+    for source in sources:
+        ax.plot(true, table[f"{source}_{kind}"], markerfacecolor="none", **LOOKS[source], **_dots(len(true)))
+    everything = np.concatenate([true, *(table[f"{source}_{kind}"] for source in sources)])
+    ends = [np.nanmin(everything), np.nanmax(everything)]
+    ax.plot(ends, ends, color="0.55", linewidth=0.7, zorder=0, label="no error")
+    if kind == "sd" and 0 < 100 * ends[0] < ends[1] < 1e6 * ends[0]:
+        ax.set(xscale="log", yscale="log")
+    ax.set(xlabel=f"posterior {TITLES[kind]}", ylabel="under mean field" if sources == ["nmf"] else "approximation")
+    if kind == "mean":
+        ax.legend(loc="upper left", handlelength=1.2, markerscale=1.5)
+
+
+def _against_limit(ax: Axes, means: Array, limit: dict[str, Array]) -> None:
+    """Coordinate i's mean is about F*(i/p, Z) for a standard normal Z, so 68% lie within the dashes and 95% the dots."""
+    p = len(means)
+    ax.plot(np.arange(1, p + 1) / p, means, marker="o", color="0.65", **_dots(p))
+    for z, line in ((0, "-"), (1, "--"), (2, ":")):
+        curves = ax.plot(limit["x"], limit["optimiser"][:, np.abs(limit["z"]) == z], line, color="black")
+        curves[0].set_label(f"F*(x, {'±' * bool(z)}{z})")
+    ax.set(xlabel="x = i/p", ylabel="mean under mean field")
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, borderaxespad=0.1, handlelength=1.8)

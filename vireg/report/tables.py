@@ -1,0 +1,160 @@
+"""`vireg report`: results as a table with a row a setting, a run or a coefficient, in any format."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.report import summary
+from vireg.report.columns import WHOLE, Columns, pick
+from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table
+from vireg.report.groups import Groups, is_numeric
+from vireg.report.numbers import MISSING, Number, number
+from vireg.report.settings import label, words
+from vireg.study.hints import suggest
+from vireg.study.stored import Stored
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+VIEWS = ("summary", "runs", "coefficients")
+FORMATS = (*FOR_PEOPLE, *FOR_PROGRAMS)
+MAX_COEFFICIENTS = 5_000_000  # rows, which take some gigabytes as text
+
+
+def table(
+    stored: Stored, view: str = "summary", columns: Sequence[str] = (), rate: str | None = None, format: str = "text"
+) -> str:
+    """The report. `columns` replaces those shown by default; `rate` names a column to fit a power of p to."""
+    for name, value, choices in (("view", view, VIEWS), ("format", format, FORMATS)):
+        if value not in choices:
+            raise InputError(f"there is no {name} `{value}`. {suggest(value, choices)}", name)
+    if rate and view != "summary":
+        raise InputError(f"--rate is fitted to means over replicates, so it cannot go with --{view}.", "rate")
+    names = list(dict.fromkeys(columns))
+    if format in FOR_PROGRAMS:
+        return FOR_PROGRAMS[format](_flat(stored, view, names, rate))
+    tables = _for_people(Groups(Columns(stored)), view, names, rate) if len(stored) else []
+    heading = Table(progress(stored) or ("" if tables else "There are no runs."), [], [])
+    return "\n\n".join(block for each in (heading, *tables) for block in FOR_PEOPLE[format](each) if block) + "\n"
+
+
+def frame(stored: Stored, coefficients: bool = False) -> "pd.DataFrame":
+    """Every column, with a row a run or a row a coefficient."""
+    import pandas as pd
+
+    return pd.DataFrame(_flat(stored, "coefficients" if coefficients else "runs", [], None)).infer_objects()
+
+
+def progress(stored: Stored) -> str:
+    """A sentence on how many runs are done, or "" if all are."""
+    if stored.done == stored.total:
+        return ""
+    return f"{stored.done:,} of {stored.total:,} runs are done. If no sweep is under way, run it again to go on."
+
+
+def _flat(stored: Stored, view: str, names: list[str], rate: str | None) -> dict[str, Array]:
+    if not len(stored):
+        return {}
+    groups = Groups(Columns(stored))
+    if view == "summary":
+        return summary.flat_rates(groups, rate) if rate else summary.flat_summary(groups, names)
+    rows = _in_order(groups)
+    if view == "runs":
+        flat = {name: _typed(name, values[rows]) for name, values in groups.columns.values.items()}
+        return {name: pick(flat, name) for name in [*summary.row_keys(groups), "replicate", *names]} if names else flat
+    rows, flat = _coefficients(groups, rows)
+    keys = {key: groups.columns[key][rows] for key in ("p", "n", "sigma2", "seed", "replicate", *groups.keys)}
+    if names:
+        names = [*_identity(groups), "name", *names]
+    return {name: pick(keys | flat, name) for name in names or keys | flat}
+
+
+def _in_order(groups: Groups) -> Array:
+    return np.lexsort([groups.columns["replicate"], groups.of])
+
+
+def _identity(groups: Groups) -> list[str]:
+    """The keys that tell the runs apart."""
+    keys = summary.row_keys(groups) if len(groups) > 1 else []
+    return keys + ["replicate"] * (len(groups) < len(groups.of))
+
+
+def _typed(name: str, values: Array) -> Array:
+    if name not in WHOLE:
+        return values
+    return np.array([None if np.isnan(value) else WHOLE[name](value) for value in values], object)
+
+
+def _coefficients(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]:
+    """The coefficients of some runs, end to end, and the run that each belongs to."""
+    columns = groups.columns
+    if (total := int(columns["p"].sum())) > MAX_COEFFICIENTS:
+        raise InputError(
+            f"these runs have {total:,} coefficients, and a table holds at most {MAX_COEFFICIENTS:,}. "
+            "In place of the results file, give a config that describes fewer of its runs."
+        )
+    parts = [columns.coefficients(row) for row in rows]
+    flat = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.repeat(rows, columns["p"][rows]), flat
+
+
+def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -> list[Table]:
+    if view == "summary":
+        return summary.Summary(groups).tables(names, rate)
+    rows = _in_order(groups)
+    if view == "runs":
+        keys = [*summary.row_keys(groups), "replicate"]
+        shown = [_run_column(groups.columns, name, rows) for name in names if name not in keys]
+        heads, shown = summary.key_columns(groups, rows, keys), shown if names else _run_defaults(groups.columns, rows)
+    else:
+        rows, flat = _coefficients(groups, rows)
+        heads = [*summary.key_columns(groups, rows, _identity(groups)), Column("name", flat.pop("name").tolist())]
+        errors = {"post_mean": flat["post_mean_se"]}
+        names = [name for name in names or _coefficient_defaults(flat) if name not in ("name", *_identity(groups))]
+        shown = [Column(name, _cells(pick(flat, name), errors.get(name))) for name in names]
+    title = " · ".join([*summary.setting_words(groups), "± is the Monte Carlo error"])
+    return [Table(title, heads, shown, [*groups.troubles("."), *summary.cautions(groups)])]
+
+
+def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
+    """The headline columns with only sound values, then whatever is not `ok`, so that no blank goes unexplained."""
+    shown = [
+        Column(label(name), _cells(columns.sound(name)[rows], columns.errors.get(name, np.zeros(len(rows)))[rows]))
+        for name in summary.headline(columns)
+    ]
+    statuses = zip(*(answers.status[rows] for answers in columns.methods.values()), strict=True)
+    remarks = [
+        ", ".join(f"{m} {s}" for m, s in zip(columns.methods, run, strict=True) if s not in ("", "ok", "skipped"))
+        for run in statuses
+    ]
+    shown.append(_run_column(columns, "reference", rows))
+    return shown + [Column("status", [remark or "ok" for remark in remarks])] * any(remarks)
+
+
+def _run_column(columns: Columns, name: str, rows: Array) -> Column:
+    """A column as it was stored. A value that is not sound is shown, since it was asked for by name, and says so."""
+    values = _typed(name, columns[name][rows])
+    if values.dtype.kind != "f":
+        numeric = is_numeric(value for value in values if value is not None)
+        return Column(label(name), [Number(words(value)) if numeric else words(value) for value in values.tolist()])
+    cells = _cells(values, columns.errors[name][rows] if name in columns.errors else None)
+    for row in np.flatnonzero(np.isfinite(values) & np.isnan(columns.sound(name)[rows])):
+        cells[row] = cells[row]._replace(mark=" (not sound)")
+    return Column(label(name), cells)
+
+
+def _coefficient_defaults(flat: dict[str, Array]) -> list[str]:
+    """Like beside like; and no inclusion probabilities where the prior includes every coefficient."""
+    names = [name for name, values in flat.items() if np.isfinite(values).any() and not name.endswith("_se")]
+    if not any((flat[name] < 1).any() for name in names if name.endswith("inclusion")):
+        names = [name for name in names if not name.endswith("inclusion")]
+    return sorted(names, key=lambda name: ("truth", "mean", "sd", "inclusion").index(name.split("_")[-1]))
+
+
+def _cells(values: Array, errors: Array | None) -> list[Number]:
+    if not np.isfinite(values).any():
+        return [MISSING] * len(values)
+    return list(map(number, values.tolist(), [0.0] * len(values) if errors is None else errors.tolist()))
