@@ -39,15 +39,14 @@ def stream(runs: Sequence[Run], client: Any) -> Stream:
     from distributed import KilledWorker, as_completed
 
     # Files' contents are sent once. As tasks rather than scattered data, they survive the worker that holds them.
-    contents = {id(value): value for run in runs for value in run.inputs.values()}
+    contents = {id(run.inputs): run.inputs for run in runs if run.inputs}
     sent = {key: client.submit(pickle.loads, pickle.dumps(value), pure=False) for key, value in contents.items()}
     waiting, running, ended, release = enumerate(runs), {}, as_completed(loop=client.loop), _release()
 
     def submit(count: int) -> None:
         for place, run in islice(waiting, count):
-            inputs = {name: sent[id(value)] for name, value in run.inputs.items()}
             bare = pickle.dumps(replace(run, inputs={}))  # as bytes, since Dask looks for tasks inside containers
-            future = client.submit(_perform, bare, inputs, release, pure=False, priority=-place)
+            future = client.submit(_perform, bare, sent.get(id(run.inputs), {}), release, pure=False, priority=-place)
             running[future] = run
             ended.add(future)
 

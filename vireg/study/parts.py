@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.ledger import ARRAYS, JSON, Record, once
 from vireg.study.packing import Packer
@@ -43,6 +44,8 @@ def listed(results_parts: Path) -> list[Path]:
         return [path for path in results_parts.iterdir() if path.suffix in (".part", ".draft")]
     except FileNotFoundError:
         return []
+    except OSError as error:
+        raise InputError(f"cannot read {results_parts}: {error.strerror}") from error
 
 
 def load(paths: list[Path]) -> Iterator[tuple[Record, Array]]:

@@ -9,11 +9,13 @@ between is met at least once, and `ledger.combine` counts it once.
 import os
 import shutil
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from vireg.errors import InputError
-from vireg.study import layout, ledger, parts
+from vireg.study import hdf5, ledger, parts
 from vireg.study.ledger import ARRAYS, Ledger
 from vireg.study.packing import Packer, unpack
 from vireg.study.records import Run
@@ -37,8 +39,18 @@ def load(paths: Sequence[Path], arrays_of: set[str] | frozenset[str] = frozenset
             record | {name: unpack(record[name], numbers) for name in ARRAYS if record["run"] in arrays_of}
             for record, numbers in parts.load(parts.listed(parts.folder(path)))
         )
-        ledgers += [layout.read(path, arrays_of), unmerged]
+        ledgers += [hdf5.read(path, arrays_of), unmerged]
     return ledger.combine(ledgers)
+
+
+def find(folder: Path) -> list[Path]:
+    """The results files in a folder. Other programs' files are passed over, but a damaged or newer one is refused."""
+    found = []
+    for path in sorted(folder.iterdir()):
+        if path.suffix in (".h5", ".hdf5") and not path.name.startswith(".") and path.is_file():
+            with suppress(hdf5.Foreign), hdf5.opened(path):
+                found.append(path)
+    return found
 
 
 def check_writable(path: Path) -> None:
@@ -47,7 +59,7 @@ def check_writable(path: Path) -> None:
     if not os.path.isdir(real.parent):
         raise InputError(f"cannot write {path}: there is no folder {real.parent}. Make it, or name another file.")
     if os.path.exists(real):
-        with layout.opened(path):
+        with hdf5.opened(path):
             pass
     for needed in (real.parent, real, parts.folder(real)):
         if os.path.exists(needed) and not os.access(needed, os.W_OK):
@@ -56,15 +68,19 @@ def check_writable(path: Path) -> None:
 
 def merge(path: Path, requests: Ledger | None = None) -> Ledger:
     """Move the parts, and any new requests, into the results file. Returns all its records."""
+    with ThreadPoolExecutor(1) as aside:  # Ctrl-C reaches only the main thread, and would fail a write inside HDF5
+        return aside.submit(_merge, path.resolve(), requests).result()
+
+
+def _merge(path: Path, requests: Ledger | None) -> Ledger:
     from filelock import FileLock
 
-    path = path.resolve()
     draft = path.with_name(f".{path.name}.draft")
     with FileLock(path.with_name(f".{path.name}.lock")):
         taken = parts.listed(parts.folder(path))
-        held = layout.read(path) if path.exists() else ledger.from_records([])
+        held = hdf5.read(path) if path.exists() else ledger.from_records([])
         try:
-            with layout.writing(draft, previous=path) as writer:
+            with hdf5.writing(draft, previous=path) as writer:
                 new = _pack(taken, ledger.settled(held), Packer(writer.append, writer.size))
                 records = ledger.combine([held, *([requests] if requests else []), new])
                 writer.finish(records)

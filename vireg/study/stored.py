@@ -160,7 +160,8 @@ def _describe(records: Ledger, rows: list[dict[str, int]]) -> tuple[Array, list[
     setting = np.array([numbers.setdefault(row, len(numbers)) for row in by_age], np.intp)
     settings = []
     for row in numbers:
-        config, swept = dict(parse(row[-1][1])), {}
+        config = dict(parse(row[-1][1]))
+        swept: dict[str, Any] = {}
         for method, own_config, own_swept in row:
             if method in parse(own_config):
                 config[method] = parse(own_config)[method]

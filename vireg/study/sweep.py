@@ -6,16 +6,20 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from tqdm import tqdm
+
 from vireg.errors import InputError
+from vireg.methods import solve
 from vireg.study import cluster, ledger, parts, store, workers
 from vireg.study.records import Run
 
 Shard = tuple[int, int]  # I of N, counted from 1
+QUICK_MERGE = 2000  # a stopped sweep leaves more parts than this for the next command to merge
 
 
 class Tally(NamedTuple):
@@ -35,8 +39,8 @@ def execute(
     progress: bool = False,
 ) -> Tally:
     """Use `jobs` cores, or a Dask scheduler. An interrupt or an OSError comes out saying how to go on."""
-    path, cores, runs, asked = Path(path), _cores(jobs), select(runs, shard), time.time()
-    store.check_writable(path)
+    path, runs, asked = Path(path), select(runs, shard), time.time()
+    _check(path, jobs)
     with ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(cluster.connect(scheduler))
         if client and progress and not client.nthreads():
@@ -46,7 +50,9 @@ def execute(
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror or error}") from error
         todo = missing(runs, ledger.settled(held))
-        stream = cluster.stream(todo, client) if client else workers.stream(todo, cores, workers.available_memory())
+        if todo and progress and not client and not solve.is_compiled():
+            print("Compiling the numerical kernels, which happens only once…", file=sys.stderr)
+        stream = cluster.stream(todo, client) if client else workers.stream(todo, jobs)
         failed = _collect(stream, todo, path, asked, progress) if todo else 0
     return Tally(len(todo), len(runs) - len(todo), failed)
 
@@ -55,8 +61,8 @@ def dry_run(runs: Sequence[Run], path: str | Path, jobs: int | None = None, shar
     """The grid, what is done and the memory needed. Writes nothing."""
     from tabulate import tabulate
 
-    path, cores, runs = Path(path), _cores(jobs), select(runs, shard)
-    store.check_writable(path)
+    path, runs = Path(path), select(runs, shard)
+    _check(path, jobs)
     settled = ledger.settled(store.load([path])) if path.exists() else set()
     swept = [key for key in dict.fromkeys(key for run in runs for key in run.swept) if key not in ("p", "n")]
     rows = [
@@ -71,7 +77,7 @@ def dry_run(runs: Sequence[Run], path: str | Path, jobs: int | None = None, shar
     ]
     summary = f"{len(runs)} runs, {len(runs) - len(todo := missing(runs, settled))} done in {path}."
     if todo:
-        memory = workers.available_memory()
+        cores, memory = workers.usable_cores(jobs), workers.available_memory()
         summary += (
             f" {len(todo)} to compute, up to {workers.worker_count(todo, cores, memory)} at a time."
             f" The largest needs {_size(max(run.memory for run in todo))}; {_size(memory)} is free."
@@ -109,38 +115,44 @@ def missing(runs: Sequence[Run], settled: set[tuple[str, str]]) -> list[Run]:
 
 def _collect(stream: workers.Stream, todo: list[Run], path: Path, asked: float, progress: bool) -> int:
     """Save each run as it ends, then merge. Returns how many failed."""
-    from tqdm import tqdm
-
     folder, saved, failed = parts.folder(path), 0, 0
-    shape = "{percentage:3.0f}% of the work |{bar}| {desc} [{elapsed}<{remaining}]"
-    hidden = not (progress and sys.stderr.isatty())
-    total = sum(run.work for run in todo) * (1 + 1e-9)  # tqdm warns if rounding takes it past the total
     try:
-        try:
-            bar = tqdm(
-                desc=f"0/{len(todo)} runs", total=total, bar_format=shape, smoothing=0, leave=False, disable=hidden
-            )
-            with closing(stream), bar:
-                for run, (outcome, versions) in stream:
-                    parts.save(folder, ledger.answered(run, outcome, asked, json.dumps(versions)))
-                    saved += 1
-                    failed += any(result.status == "failed" for result in outcome.results.values())
-                    bar.set_description_str(f"{saved}/{len(todo)} runs", refresh=False)
-                    bar.update(run.work)
-        finally:
-            store.merge(path)
+        with closing(stream), _bar(todo, shown=progress and sys.stderr.isatty()) as bar:
+            for run, (outcome, versions) in stream:
+                parts.save(folder, ledger.answered(run, outcome, asked, json.dumps(versions)))
+                saved += 1
+                failed += any(result.status == "failed" for result in outcome.results.values())
+                bar.set_description_str(f"{saved}/{len(todo)} runs", refresh=False)
+                bar.update(run.work)
+        store.merge(path)
     except (KeyboardInterrupt, OSError) as error:
-        kept = f"{saved} of {len(todo)} runs are finished and kept. Run the same command again to go on."
+        if saved <= QUICK_MERGE:
+            with suppress(OSError):
+                store.merge(path)
+        place = f"{path} and {folder.name}" if folder.exists() else path
+        kept = f"{saved} of {len(todo)} runs are finished and kept in {place}. Run the same command again to go on."
         if isinstance(error, OSError):
-            raise OSError(f"stopped filling {path}: {error.strerror or error}. {kept}") from error
+            raise OSError(f"Stopped: {error.strerror or error}. {kept}") from error
         raise KeyboardInterrupt(f"Interrupted. {kept}") from None
     return failed
 
 
-def _cores(jobs: int | None) -> int:
+def _bar(todo: list[Run], shown: bool) -> tqdm:
+    return tqdm(
+        desc=f"0/{len(todo)} runs",
+        total=sum(run.work for run in todo) * (1 + 1e-9),  # tqdm warns if rounding takes it past the total
+        bar_format="{percentage:3.0f}% of the work |{bar}| {desc} [{elapsed}<{remaining}]",
+        smoothing=0,
+        miniters=0,  # or the large first runs would set a step that the small ones take long to reach
+        leave=False,
+        disable=not shown,
+    )
+
+
+def _check(path: Path, jobs: int | None) -> None:
     if jobs is not None and jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}.", "jobs")
-    return min(jobs or sys.maxsize, workers.available_cores())
+    store.check_writable(path)
 
 
 def _by_setting(runs: Sequence[Run]) -> list[list[Run]]:

@@ -10,6 +10,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -19,11 +20,14 @@ from functools import cache
 from queue import SimpleQueue
 from typing import IO, Any, NamedTuple, cast
 
+from vireg.methods import solve
 from vireg.methods.result import Result
 from vireg.study.records import Outcome, Run
+from vireg.study.run import compute
 
 WORKER_MEMORY = 250 * 2**20  # an idle worker with its libraries loaded
 LITTLE_WORK = 2e9  # about what starting a worker costs, in the units of `Run.work`
+PATIENCE = 2.0  # seconds after which little work has proved not to be so
 LIBRARIES = ("vireg", "numpy", "scipy", "numba", "h5py")
 # Ctrl-C is the parent's to handle.
 SERVE = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import vireg.study.workers as w; w.serve()"
@@ -37,9 +41,10 @@ class Finished(NamedTuple):
 Stream = Generator[tuple[Run, Finished], None, None]
 
 
-def available_cores() -> int:
-    """Those that this process may use, which on a cluster is fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usable_cores(jobs: int | None) -> int:
+    """At most `jobs` of the cores that this process may use, which on a cluster are fewer than the machine has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, jobs or cores)
 
 
 def available_memory() -> int:
@@ -49,24 +54,31 @@ def available_memory() -> int:
 
 
 def worker_count(runs: Sequence[Run], cores: int, memory: int) -> int:
-    """How many runs to compute at once. One means that this process computes them."""
-    if sum(run.work for run in runs) < LITTLE_WORK:
-        return 1
+    """How many runs can be computed at once."""
     return max(1, min(cores, len(runs), memory // (WORKER_MEMORY + min(run.memory for run in runs))))
 
 
-def stream(runs: Sequence[Run], cores: int, memory: int) -> Stream:
-    """Start the runs in order, and yield each as it ends. Closing the generator stops all work."""
-    if (count := worker_count(runs, cores, memory)) > 1:
-        yield from _pooled(runs, count, cores, memory - count * WORKER_MEMORY)
-    elif runs:
+def stream(runs: Sequence[Run], jobs: int | None) -> Stream:
+    """Start the runs in order, and yield each as it ends. Closing the generator stops all work.
+
+    Unless `jobs` asks for workers, runs that look quick begin in this process, and move to workers if they are not.
+    """
+    if not solve.is_compiled():
+        solve.warm_up()  # once here, rather than in every worker
+    cores, memory, waiting = usable_cores(jobs), available_memory(), deque(runs)
+    quick = jobs is None and sum(run.work for run in runs) < LITTLE_WORK
+    deadline = time.monotonic() + (PATIENCE if quick else 0)
+    alone = worker_count(runs, cores, memory) == 1
+    while waiting and (alone or len(waiting) == 1 or time.monotonic() < deadline):
+        run = waiting.popleft()
         with _blas().limit(limits=cores):
-            yield from ((run, perform(run, cores)) for run in runs)
+            finished = perform(run, cores)
+        yield run, finished
+    if waiting:
+        yield from _pooled(waiting, cores, memory)
 
 
 def perform(run: Run, threads: int) -> Finished:
-    from vireg.study.run import compute
-
     return Finished(compute(run, threads), versions())
 
 
@@ -86,12 +98,10 @@ def share(run: Run, cores: int, room: int, waiting: int) -> int:
     return cores // max(1, min(cores, waiting, room // max(run.memory, 1)))
 
 
-def _pooled(runs: Sequence[Run], count: int, cores: int, room: int) -> Stream:
-    from vireg.methods import solve
-
-    if not solve.is_compiled():
-        solve.warm_up()  # once here, rather than in every worker
-    waiting, retried = deque(runs), set()
+def _pooled(waiting: deque[Run], cores: int, memory: int) -> Stream:
+    """Start the next run whenever a worker, a core and its memory are free."""
+    count, retried = worker_count(waiting, cores, memory), set()
+    room = memory - count * WORKER_MEMORY
     running: dict[Future[Finished], tuple[Worker, Run, int]] = {}
     workers = [Worker() for _ in range(count)]
     idle, whole_room = list(workers), room
