@@ -7,6 +7,7 @@ the same run.
 import math
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationError, model_validator
@@ -40,20 +41,17 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
-        return known_keys(cls, value)
-
-
-def known_keys(model: type[BaseModel], value: Any) -> Any:
-    keys = model.model_fields
-    if not isinstance(value, dict):
-        raise wrong(value, f"a mapping such as {{{next(iter(keys))}: …}}")
-    for key, item in value.items():
-        if key not in keys:
-            split = "" if item is not None else " Put a space after a colon, and quote a value that has a comma."
-            raise Refusal(f"unknown key. {suggest(key, keys)}{split}", (key,))
-        if item is None:
-            raise Refusal("has no value. Give one, or remove the key.", (key,))
-    return value
+        keys = cls.model_fields
+        if not isinstance(value, dict):
+            needed = [key for key, field in keys.items() if field.is_required()] or list(keys)
+            raise wrong(value, f"a mapping such as {{{needed[0]}: …}}")
+        for key, item in value.items():
+            if key not in keys:
+                split = "" if item is not None else " Put a space after a colon, and quote a value that has a comma."
+                raise Refusal(f"unknown key. {suggest(key, keys)}{split}", (key,))
+            if item is None:
+                raise Refusal("has no value. Give one, or remove the key.", (key,))
+        return value
 
 
 def validate(model: type[Model], value: Any) -> Model:
@@ -62,7 +60,8 @@ def validate(model: type[Model], value: Any) -> Model:
         return model.model_validate(value)
     except ValidationError as failure:
         error = failure.errors()[0]
-    path, cause = tuple(map(str, error["loc"])), error.get("ctx", {}).get("error")
+    path = tuple(str(part) for part in error["loc"] if part != "[key]")
+    cause = error.get("ctx", {}).get("error")
     if isinstance(cause, InputError):
         raise Refusal(str(cause), path + path_of(cause))
     if error["type"] == "missing":
@@ -125,6 +124,7 @@ def formula(value: Any, *variables: str) -> Expression:
     return parsed
 
 
+@lru_cache(maxsize=1024)
 def constant(parsed: Expression) -> float:
     return float(parsed(*[0.0] * len(parsed.variables)))
 

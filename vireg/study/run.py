@@ -1,0 +1,47 @@
+"""One run: draw or take its data, and apply each method.
+
+Every random stream is named by a hash of the seed, the replicate, the design, p, n and its purpose. So nothing depends
+on a run's place in the grid, on the worker, or on the other methods; and runs that differ only in the prior, the
+signal or σ² share X and the standardised noise.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from vireg.methods import METHODS
+from vireg.methods.result import Result
+from vireg.methods.solve import solve
+from vireg.model.problem import Problem, Setting
+from vireg.study.records import Outcome, Run
+from vireg.study.settings import build_setting, digest, shape
+
+
+def compute(run: Run, threads: int = 1) -> Outcome:
+    """The results of the run's tasks. A fault becomes the status `failed` of the tasks that it touches."""
+    setting = build_setting(run.config, run.inputs)
+    results = {task.key: solve(task.method, setting) for task in run.tasks if not METHODS[task.method].needs_data}
+    if not (on_data := [task for task in run.tasks if task.key not in results]):
+        return Outcome(results)
+    try:
+        problem = draw(setting, run, run.replicate)
+        scales = problem.scales
+    except Exception as error:
+        failure = Result("failed", note=f"The data could not be drawn: {type(error).__name__}: {error}")
+        return Outcome(results | {task.key: failure for task in on_data})
+    for task in on_data:
+        rng = np.random.default_rng(stream(run.config, run.replicate, task.method))
+        results[task.key] = solve(task.method, problem, rng, threads, **task.options)
+    return Outcome(results, scales, problem.truth, problem.data.names)
+
+
+def draw(setting: Setting, run: Run, replicate: int) -> Problem:
+    if setting.design is None:
+        return Problem(setting, run.inputs["data"].data)
+    return setting.draw(stream(run.config, replicate, "data"))
+
+
+def stream(config: dict[str, Any], replicate: int, purpose: str) -> np.random.SeedSequence:
+    return np.random.SeedSequence(
+        np.frombuffer(bytes.fromhex(digest(shape(config), replicate, purpose)), "<u4").tolist()
+    )

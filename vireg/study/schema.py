@@ -1,0 +1,272 @@
+"""Every key of a config, and the prior or design that each section stands for.
+
+The checks here concern one section at a time. Those that join sections are in `settings`.
+"""
+
+import inspect
+import math
+import re
+from functools import lru_cache
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    create_model,
+)
+
+from vireg.errors import InputError
+from vireg.methods import METHODS
+from vireg.model import designs
+from vireg.model.families import PRIORS
+from vireg.study import fields
+from vireg.study.datafiles import DataSource
+from vireg.study.fields import SPELLED, Count, Number, Positive, Section, Seed, choice, formula, of_kind
+from vireg.study.formulas import Expression
+from vireg.study.hints import suggest
+
+MAX_SPIKES = 100
+# Where formulas are tried before any work. These grids hold the fractions at which people put jumps and poles.
+LINE = np.arange(42_001) / 42_000
+SIDE = np.arange(601) / 600
+# A statistic NAME becomes the columns post_NAME, nmf_NAME and so on, which must not be taken.
+TAKEN = "distance|mse|zeros|coverage|mean|sd|inclusion|status|note|seconds|optima|start|error|se|.*_se|.*_per_p"
+
+
+@lru_cache(maxsize=1024)
+def _finite(parsed: Expression) -> Expression:
+    parsed.check_finite(*([LINE] if len(parsed.variables) == 1 else [SIDE, SIDE]))
+    return parsed
+
+
+def _curve(value: Any) -> Expression:
+    return _finite(formula(value, "x"))
+
+
+def at_p(parsed: Expression, p: int | None) -> float:
+    if parsed.used and p is None:
+        raise fields.Refusal(f"is missing, and `{parsed}` needs it. Add it.", ("p",))
+    return float(parsed(p or 0))
+
+
+def dump(section: Section) -> dict[str, Any]:
+    """A section as JSON types, which validate to the same section."""
+    return section.model_dump(mode="json", exclude_none=True)
+
+
+# Priors. Their keys and defaults are those of the constructors in PRIORS.
+
+
+class PriorSection(Section):
+    kind: str
+
+
+@lru_cache(maxsize=256)
+def build_prior(section: PriorSection) -> Any:
+    def live(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [live(item) for item in value]
+        return build_prior(value) if isinstance(value, PriorSection) else value
+
+    given = {key: live(value) for key, value in section if key != "kind" and value is not None}
+    return PRIORS[section.kind](**given)
+
+
+def _prior(value: Any) -> PriorSection:
+    section = of_kind(value, PRIOR_KINDS)
+    build_prior(section)  # the constructor has the last word
+    return section
+
+
+def _list(value: Any) -> Any:
+    if not isinstance(value, list):
+        raise fields.wrong(value, "a list", "Write it as [a, b].")
+    return value
+
+
+Prior = Annotated[PriorSection, PlainValidator(_prior), PlainSerializer(dump)]
+Numbers = Annotated[tuple[Number, ...], BeforeValidator(_list)]
+NOT_A_NUMBER: dict[str, Any] = {
+    "values": Numbers,
+    "weights": Numbers,
+    "slab": Prior,
+    "components": Annotated[tuple[Prior, ...], BeforeValidator(_list)],
+    "v": Annotated[Expression, PlainValidator(lambda value: formula(value, "b")), SPELLED],
+}
+
+
+def _prior_section(kind: str) -> type[PriorSection]:
+    keys: dict[str, Any] = {}
+    for key, parameter in inspect.signature(PRIORS[kind]).parameters.items():
+        default = ... if parameter.default is parameter.empty else parameter.default
+        if isinstance(default, int | float):
+            default = float(default) if math.isfinite(default) else None
+        keys[key] = (NOT_A_NUMBER.get(key, Number), default)
+    return create_model(kind, __base__=PriorSection, **keys)
+
+
+PRIOR_KINDS = {kind: _prior_section(kind) for kind in PRIORS}
+
+
+# Designs. `file_key` names the key that holds a path; `build` gets that file's matrix and column names.
+
+InP = Annotated[Expression, PlainValidator(lambda value: formula(value, "p")), SPELLED]
+
+
+class DesignSection(Section):
+    kind: str
+
+    @property
+    def file_key(self) -> str | None:
+        return None
+
+    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
+        raise NotImplementedError
+
+
+class Gaussian(DesignSection):
+    correlation: InP | None = None
+    covariance: str | None = None
+
+    @property
+    def file_key(self) -> str | None:
+        return "covariance" if self.covariance is not None else None
+
+    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
+        return designs.Gaussian(at_p(self.correlation, p) if self.correlation else None, matrix)
+
+
+def _spikes(value: Any) -> tuple[Expression, ...]:
+    spikes = value if isinstance(value, list) else [value]
+    if not 1 <= len(spikes) <= MAX_SPIKES:
+        raise InputError(f"takes from 1 to {MAX_SPIKES} formulas, not {len(spikes)}.")
+    return tuple(map(_curve, spikes))
+
+
+def _spell_spikes(spikes: tuple[Expression, ...]) -> Any:
+    return [fields.spelling(spike) for spike in spikes] if len(spikes) > 1 else fields.spelling(spikes[0])
+
+
+class Spiked(DesignSection):
+    spike: Annotated[tuple[Expression, ...], PlainValidator(_spikes), PlainSerializer(_spell_spikes)] = _spikes(1)
+
+    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
+        return designs.Spiked(self.spike)
+
+
+Surface = Annotated[Expression, PlainValidator(lambda value: _finite(formula(value, "t", "x"))), SPELLED]
+
+
+class Bernoulli(DesignSection):
+    intensity: Surface = formula(1, "t", "x")
+
+    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
+        return designs.Bernoulli(self.intensity)
+
+
+class Anova(DesignSection):
+    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
+        return designs.Anova()
+
+
+class File(DesignSection):
+    path: str
+
+    @property
+    def file_key(self) -> str:
+        return "path"
+
+    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
+        return designs.Fixed(matrix, names)
+
+
+DESIGN_KINDS: dict[str, type[DesignSection]] = {
+    kind.__name__.lower(): kind for kind in (Gaussian, Spiked, Bernoulli, Anova, File)
+}
+
+
+# The rest
+
+
+def _signal(value: Any) -> PriorSection | Expression | str:
+    word = value.strip().lower().replace("-", "_") if isinstance(value, str) else ""
+    if word == "prior":
+        return word
+    if isinstance(value, dict) or word in PRIORS:
+        return _prior(value)
+    if re.fullmatch("[a-z_]{3,}", word):
+        raise InputError(f"must be a formula in x, `prior`, or another prior. {suggest(word, ['prior', *PRIORS])}")
+    return _curve(value)
+
+
+def _spell_signal(signal: PriorSection | Expression | str) -> Any:
+    if isinstance(signal, Expression):
+        return fields.spelling(signal)
+    return dump(signal) if isinstance(signal, PriorSection) else signal
+
+
+def _sigma2(value: Any) -> float | str:
+    if isinstance(value, str) and value.lower().startswith("res"):
+        return choice(value, ["residual"])
+    return fields.positive(value)
+
+
+def _methods(value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else _list(value)
+    if not names:
+        raise InputError(f"is empty. Choose from: {', '.join(METHODS)}.")
+    return tuple(dict.fromkeys(choice(name, METHODS) for name in names))
+
+
+def _statistic_name(name: str) -> str:
+    if not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,39}", name):
+        raise InputError("a statistic's name is up to 40 letters, digits and underscores, with a letter first.")
+    if re.fullmatch(TAKEN, name):
+        raise InputError("vireg's own columns use this name. Choose another.")
+    return name
+
+
+StatisticName = Annotated[str, AfterValidator(_statistic_name)]
+Statistic = Annotated[Expression, PlainValidator(lambda value: formula(value, "b", "b0", "x")), SPELLED]
+Design = Annotated[DesignSection, PlainValidator(lambda value: of_kind(value, DESIGN_KINDS)), PlainSerializer(dump)]
+Signal = Annotated[Any, PlainValidator(_signal), PlainSerializer(_spell_signal)]
+
+
+class Nmf(Section):
+    checks: bool = True
+
+
+class Sis(Section):
+    se: Positive | None = None
+    budget: Count | None = None
+
+
+class Ais(Sis):
+    start: Annotated[str, PlainValidator(lambda value: choice(value, ["auto", "nmf", "prior"]))] = "auto"
+
+
+OPTIONS: dict[str, type[Section]] = {"nmf": Nmf, "ais": Ais, "sis": Sis}
+
+
+class Config(Section):
+    """One setting: a config, less `sweep:`, with one point of the grid put in."""
+
+    design: Design | None = None
+    data: DataSource | None = None
+    prior: Prior
+    signal: Signal = None
+    p: Count | None = None
+    n: InP | None = None
+    sigma2: Annotated[Any, PlainValidator(_sigma2)] = None
+    true_sigma2: Positive | None = None
+    seed: Seed = 0
+    replicates: Count = 1
+    methods: Annotated[tuple[str, ...], BeforeValidator(_methods)] | None = None
+    nmf: Nmf = Nmf()
+    ais: Ais = Ais()
+    sis: Sis = Sis()
+    statistics: dict[StatisticName, Statistic] = Field(default_factory=dict)
