@@ -1,0 +1,167 @@
+"""The Python API. Nothing here prints or touches a global random state, and bad input raises InputError.
+
+Priors, options and configs are written as in a YAML config, with dicts and lists, and pass the same checks. The command
+line is a thin layer over `plan`, `execute` and `read`, as `run`, `sweep` and `load` are.
+"""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.methods import METHODS
+from vireg.methods.result import Result
+from vireg.methods.solve import solve as solve_by_name
+from vireg.model.problem import Problem, Setting
+from vireg.study import config as configs
+from vireg.study import datafiles, fields, schema, settings, store
+from vireg.study.records import Run
+from vireg.study.run import compute, draw
+from vireg.study.stored import Stored
+from vireg.study.sweep import dry_run, execute
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+    from pandas import DataFrame
+
+__all__ = [
+    "Problem",
+    "Result",
+    "dry_run",
+    "execute",
+    "load",
+    "plan",
+    "problem",
+    "problem_from_config",
+    "read",
+    "run",
+    "solve",
+    "sweep",
+]
+
+PathLike = str | os.PathLike[str]
+Config = PathLike | Mapping[str, Any]
+CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class ObservedProblem(Problem):
+    def __init__(self, setting: Setting, observed: datafiles.Observed) -> None:
+        super().__init__(setting, observed.data)
+        self.account = observed.account  # what was dropped, imputed and projected out, a sentence a line
+
+
+def problem(
+    x: "ArrayLike | DataFrame",
+    y: "ArrayLike | str",
+    *,
+    prior: str | Mapping[str, Any],
+    sigma2: float | str,
+    statistics: Mapping[str, str] | None = None,
+    **keys: Any,
+) -> ObservedProblem:
+    """A regression on your own data. `y` may name a column of the DataFrame `x`; `keys` are those of `data:`."""
+    with _naming_the_key():
+        given = {"prior": prior, "sigma2": sigma2, "statistics": statistics or {}}
+        config = fields.validate(schema.Config, configs.plain(given))
+        settings.check_statistics(config)
+    with _naming_the_key():
+        observed = datafiles.prepare(x, y, **keys)
+    data = observed.data
+    variance = datafiles.residual_variance(data) if config.sigma2 == "residual" else config.sigma2
+    law = schema.build_prior(config.prior)
+    return ObservedProblem(Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics)), observed)
+
+
+def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> Problem:
+    """The very problem that `run` solves for this config and replicate, drawn or read from its files."""
+    with _naming_the_key("replicate"):
+        replicate = fields.whole(replicate, low=0)
+    first = plan(config, [*overrides, "methods=nmf", "replicates=1"])[0]
+    return draw(settings.build_setting(first.config, first.inputs), first, replicate)
+
+
+def solve(problem: Problem, method: str, *, seed: int = 0, threads: int = 1, **options: Any) -> Result:
+    """Apply one method. A method that fails or does not apply says so in the result's `status` and `note`."""
+    with _naming_the_key("method"):
+        method = fields.choice(method, METHODS)
+    with _naming_the_key("seed"):
+        rng = np.random.default_rng(fields.whole(seed, 0, fields.MAX_SEED))
+    with _naming_the_key("threads"):
+        threads = fields.whole(threads)
+    with _naming_the_key(method):
+        if method in schema.OPTIONS:
+            options = fields.validate(schema.OPTIONS[method], configs.plain(options)).model_dump(exclude_defaults=True)
+        elif options:
+            raise InputError(f"takes no options. Remove {', '.join(options)}.")
+    return solve_by_name(method, problem if METHODS[method].needs_data else problem.setting, rng, threads, **options)
+
+
+def run(
+    config: Config, out: PathLike | None = None, *, overrides: Sequence[str] = (), coefficients: bool = False
+) -> "DataFrame":
+    """The replicates of the config's one setting: a row a run, or a row a coefficient.
+
+    With `out`, results are kept in that file, those already there are reused, and every core is put to work.
+    """
+    return _frame(_results(plan(config, overrides), out), coefficients)
+
+
+def sweep(
+    config: Config, out: PathLike | None = None, *, overrides: Sequence[str] = (), coefficients: bool = False
+) -> "DataFrame":
+    """As `run`, over the grid under `sweep:`."""
+    return _frame(_results(plan(config, overrides, sweep=True), out), coefficients)
+
+
+def load(*files: PathLike, coefficients: bool = False) -> "DataFrame":
+    """Results files, or configs that stand for their runs, with the columns of `vireg report --runs`."""
+    return _frame(read(files), coefficients)
+
+
+def study(config: Config, overrides: Sequence[str] = (), p: str | None = None) -> configs.Study:
+    return configs.parse(config, overrides) if isinstance(config, Mapping) else configs.load(config, overrides, p)
+
+
+def plan(config: Config, overrides: Sequence[str] = (), sweep: bool = False) -> list[Run]:
+    return study(config, overrides).runs(sweep)
+
+
+def default_results(config: PathLike) -> Path:
+    return Path(Path(config).stem + ".h5")
+
+
+def read(files: Iterable[PathLike], runs: Sequence[Run] = ()) -> Stored:
+    """Configs among the files narrow the results to their grids. Alone, they bring their default results files."""
+    paths = [Path(file) for file in files]
+    if not paths:
+        raise InputError("name a results file or a config.")
+    described = [path for path in paths if path.suffix.lower() in CONFIG_SUFFIXES]
+    results = [path for path in paths if path not in described] or [default_results(path) for path in described]
+    runs = [*runs, *(run for path in described for run in study(path).runs(sweep=True, here=False))]
+    return store.read(results, runs or None)
+
+
+def _results(runs: list[Run], out: PathLike | None) -> Stored:
+    if out is None:
+        return Stored.from_outcomes((run, compute(run)) for run in runs)
+    execute(runs, Path(out))
+    return store.read([Path(out)], runs)
+
+
+def _frame(stored: Stored, coefficients: bool) -> "DataFrame":
+    from vireg.report.tables import frame
+
+    return frame(stored, coefficients)
+
+
+@contextmanager
+def _naming_the_key(*section: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        key = ".".join((*section, *(error.path if isinstance(error, fields.Refusal) else ())))
+        raise InputError(f"{key}: {error}" if key else str(error), key or error.key) from None

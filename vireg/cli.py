@@ -1,0 +1,233 @@
+"""The `vireg` command. Only click is imported up front, so that `--help` answers at once.
+
+Results go to standard output and messages to standard error. The exit status is 2 for bad input, 1 if a method failed
+or results could not be written, 130 after Ctrl-C, and otherwise 0.
+"""
+
+import errno
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from vireg.errors import InputError
+
+if TYPE_CHECKING:
+    from vireg.study.records import Run
+
+FORMATS = ("text", "markdown", "latex", "csv", "json")
+PATH = click.Path(path_type=Path)
+
+
+class Commands(click.Group):
+    """Turns the faults that a user can mend into a message and an exit status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            message, status = f"Error: {error}", 2
+        except KeyboardInterrupt as error:
+            message, status = str(error) or "Stopped.", 130
+        except OSError as error:
+            if error.errno == errno.EPIPE:  # the reader, such as `head`, has seen enough: click ends quietly
+                raise
+            message, status = f"Error: {error}", 1
+        say(message)
+        ctx.exit(status)
+
+
+def say(message: str) -> None:
+    if message:
+        click.echo(message, err=True)
+
+
+def show(text: str) -> None:
+    """Results are UTF-8 whatever the locale, since they hold σ² and ± and are mostly saved to files."""
+    click.echo(text.removesuffix("\n").encode(errors="replace"))
+
+
+config_argument = click.argument("config", type=PATH)
+files_argument = click.argument("files", metavar="[FILE]...", nargs=-1, type=PATH)
+out_option = click.option(
+    "-o", "--out", type=PATH, metavar="OUT.h5", help="Results file.  [default: CONFIG's name with .h5, here]"
+)
+set_option = click.option(
+    "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a dotted key, as in prior.sd=2."
+)
+jobs_option = click.option(
+    "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all]"
+)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="vireg")
+def main() -> None:
+    """How wrong is variational Bayes on this linear regression?
+
+    \b
+    To start:
+      vireg example spiked > spiked.yaml
+      vireg run spiked.yaml
+    """
+
+
+@main.command()
+@config_argument
+@out_option
+@set_option
+@jobs_option
+def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | None) -> None:
+    """Compute one setting and print its results."""
+    from vireg import api
+    from vireg.report.describe import describe
+
+    study = api.study(config, overrides)
+    runs, out = study.runs(sweep=False), out or api.default_results(config)
+    if study.axes:
+        say("Ignoring the `sweep:` section; `vireg sweep` runs it.")
+    tally = api.execute(runs, out, jobs, progress=True)
+    show("\n".join([*_account(runs), describe(api.read([out], runs))]))
+    _finish(tally, out)
+
+
+@main.command()
+@config_argument
+@out_option
+@set_option
+@click.option("--p", metavar="100,200,400", help="Values of p, in place of sweep.p.")
+@jobs_option
+@click.option("--dry-run", is_flag=True, help="List the grid, what is done and the memory needed; compute nothing.")
+@click.option(
+    "--shard", metavar="I/N", callback=lambda ctx, _, text: _shard(text), help="Do the I-th of N parts, counted from 1."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Compute on the workers of this Dask scheduler.")
+def sweep(
+    config: Path,
+    out: Path | None,
+    overrides: tuple[str, ...],
+    p: str | None,
+    jobs: int | None,
+    dry_run: bool,
+    shard: tuple[int, int] | None,
+    scheduler: str | None,
+) -> None:
+    """Compute what is missing of the config's grid."""
+    from vireg import api
+
+    runs = api.study(config, overrides, p).runs(sweep=True, here=scheduler is None)
+    out = out or api.default_results(config)
+    say("\n".join(_account(runs)))
+    if dry_run:
+        show(api.dry_run(runs, out, jobs, shard))
+    else:
+        _finish(api.execute(runs, out, jobs, shard, scheduler, progress=True), out)
+
+
+@main.command()
+@files_argument
+@click.option("--runs", is_flag=True, help="A row for each run, in place of means over replicates.")
+@click.option("--coefficients", is_flag=True, help="A row for each coefficient.")
+@click.option("--columns", metavar="A,B", multiple=True, help="The columns to show.")
+@click.option("--rate", metavar="COLUMN", help="Fit the power of p at which this column changes.")
+@click.option("--format", "style", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+def report(
+    files: tuple[Path, ...], runs: bool, coefficients: bool, columns: tuple[str, ...], rate: str | None, style: str
+) -> None:
+    """Print a table of results.
+
+    A FILE is a results file, or a config, which stands for the runs that it describes. With none, each results file
+    in the current folder gets a table.
+    """
+    if runs and coefficients:
+        raise click.UsageError("Give --runs or --coefficients, not both.")
+    from vireg import api
+    from vireg.report.tables import progress, table
+
+    view = "runs" if runs else "coefficients" if coefficients else "summary"
+    for_machines = style in ("csv", "json")  # one valid document, with remarks kept out of it
+    groups = [files] if files else [_results_here()] if for_machines else [(path,) for path in _results_here()]
+    tables = []
+    for group in groups:
+        stored = api.read(group)
+        title = f"{'% ' * (style == 'latex')}{group[0]}\n\n" if len(groups) > 1 else ""
+        tables.append(title + table(stored, view, _names(columns), rate, style))
+        if for_machines:
+            say(progress(stored))
+    show("\n".join(tables))
+
+
+@main.command()
+@files_argument
+@click.option(
+    "-o", "--out", type=PATH, metavar="FIGURE.pdf", help="A .pdf, .svg or .png.  [default: FILE's name with .pdf, here]"
+)
+@click.option("--x", metavar="KEY", help="The key along the horizontal axis.  [default: p]")
+@click.option("--y", metavar="COLUMN", multiple=True, help="A column to draw; may be repeated.")
+@click.option("--coefficients", is_flag=True, help="Draw each coefficient under mean field against the posterior.")
+def plot(files: tuple[Path, ...], out: Path | None, x: str | None, y: tuple[str, ...], coefficients: bool) -> None:
+    """Draw a figure of results.
+
+    A FILE is as for `report`. With none, each results file in the current folder gets a figure, unless -o names one
+    for them all.
+    """
+    from vireg import api
+    from vireg.report.figures import figure
+
+    for group in [files] if files else [_results_here()] if out else [(path,) for path in _results_here()]:
+        path = out or Path(group[0].stem + ".pdf")
+        say("\n".join([*figure(api.read(group), path, x, _names(y), coefficients), f"Wrote {path}."]))
+
+
+@main.command()
+@click.argument("name", required=False)
+def example(name: str | None) -> None:
+    """List the example configs, or print one."""
+    from vireg import examples
+
+    show(examples.text(name) if name else examples.listing())
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    index, _, count = text.partition("/")
+    try:
+        return int(index), int(count)
+    except ValueError:
+        raise click.BadParameter("write I/N, as in 2/8.") from None
+
+
+def _names(lists: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.strip() for names in lists for name in names.split(",") if name.strip())
+
+
+def _account(runs: "list[Run]") -> list[str]:
+    """What was read from data files, dropped and imputed."""
+    return list(dict.fromkeys(line for run in runs if "data" in run.inputs for line in run.inputs["data"].account))
+
+
+def _results_here() -> tuple[Path, ...]:
+    from vireg.study import hdf5
+
+    paths = []
+    for path in sorted(Path().glob("*.h5")):
+        try:
+            with hdf5.opened(path):
+                paths.append(path)
+        except InputError as error:
+            say(f"Left out: {error}")
+    if not paths:
+        raise InputError("there are no results files in this folder. Name one, or make one with `vireg run CONFIG`.")
+    return tuple(paths)
+
+
+def _finish(tally: Any, out: Path) -> None:
+    say(f"Runs: {tally.computed:,} computed, {tally.reused:,} reused. `vireg report {out}` shows them.")
+    if tally.failed:
+        say(f"A method failed in {tally.failed:,} of them. The report says why, and the same command tries again.")
+        sys.exit(1)
