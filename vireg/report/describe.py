@@ -49,9 +49,9 @@ class _Run:
     def __init__(self, groups: Groups) -> None:
         self.groups, self.columns, self.has = groups, groups.columns, groups.columns.has
 
-    def value(self, name: str, decimals: int = 0) -> Number:
+    def value(self, name: str) -> Number:
         mean, se, count = (part[0] for part in self.groups.means(name))
-        return number(mean, se, f" ({plural(count, 'run')})" if count < len(self.columns) else "", decimals)
+        return number(mean, se, f" ({plural(count, 'run')})" if count < len(self.columns) else "")
 
     def brief(self, name: str) -> str:
         return f"{self.groups.means(name).mean[0]:z.3g}"
@@ -59,9 +59,9 @@ class _Run:
     def lines(self) -> list[Line]:
         lines: list[Line] = []
         if self.has("nmf"):
-            lines.append(("mean field (NMF)", self.value("nmf", 4), self._optima()))
+            lines.append(("mean field (NMF)", self.value("nmf"), self._optima()))
         if self.has("log_z"):
-            lines.append(("log Z", self.value("log_z", 4), self._sources()))
+            lines.append(("log Z", self.value("log_z"), self._sources()))
         elif self.columns.methods.keys() & set(SAMPLERS):
             lines.append(("log Z", MISSING, "no method gave a value that can be trusted"))
         if self.has("gap"):
@@ -70,13 +70,10 @@ class _Run:
             lines.append(
                 ("gap", MISSING, f"between 0 and {self.brief('gap_bound')}, by a bound that needs no sampling")
             )
-        for method in filter(self.has, ("tap", "ep")):
-            error = f"{method}_error"
-            remark = f"log Z − {method.upper()} = {self.value(error) if self.has('log_z_se') and self.columns['log_z_se'].any() else self.brief(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
-            lines.append((method.upper(), self.value(method, 4), remark if self.has(error) else ""))
+        lines += [self._approximation(method) for method in ("tap", "ep") if self.has(method)]
         if self.columns.observed.all() and self.has("log_evidence"):
-            naive = f"; mean field gives {self.value('nmf_log_evidence', 4)}" if self.has("nmf") else ""
-            lines.append(("log evidence", self.value("log_evidence", 4), f"compare priors by this, not log Z{naive}"))
+            naive = f"; mean field gives {self.value('nmf_log_evidence')}" if self.has("nmf") else ""
+            lines.append(("log evidence", self.value("log_evidence"), f"compare priors by this, not log Z{naive}"))
         for method, finite in (("limit", "log_z_per_p"), ("replica", "free_energy")):
             if self.has(method):
                 here = f", which is {self.value(finite)} here" if self.has(finite) else ""
@@ -105,7 +102,7 @@ class _Run:
         agreeing = [m for m in SAMPLERS if m in answers and m not in used and is_sound(answers[m].status).all()]
         if agreeing:
             words += f"; {' and '.join(agreeing)} {'agree' if len(agreeing) > 1 else 'agrees'}"
-        return words + (f"; the reverse run gives {self.value('ais_upper', 4)}" if self.has("ais_upper") else "")
+        return words + (f"; the reverse run gives {self.value('ais_upper')}" if self.has("ais_upper") else "")
 
     def _gap(self) -> Line:
         gap = self.columns.sound("gap")
@@ -114,6 +111,11 @@ class _Run:
             return "gap", Number("0"), "log Z − NMF, to rounding"
         bound = f"; at most {self.brief('gap_bound')} in theory" if self.has("gap_bound") else ""
         return "gap", self.value("gap"), f"log Z − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
+
+    def _approximation(self, method: str) -> Line:
+        error, name = f"{method}_error", method.upper()
+        remark = f"log Z − {name} = {self.value(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
+        return name, self.value(method), remark if self.has(error) else ""
 
     def _statistics(self) -> list[Line]:
         lines = []

@@ -110,32 +110,27 @@ LATEX = (
     | {c: f"${c}$" for c in "<>|"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
     | {"–": "--", "−": "$-$", "…": r"\dots{}", "²": "$^2$", "₀": "$_0$", "ᵀ": r"$^\top$", "‖": r"$\|$"}
-    | {
-        c: f"$\\{name}$"
-        for c, name in zip(
-            "·±†≤≥≈≪√×∝→∞", "cdot pm dagger le ge approx ll surd times propto to infty".split(), strict=True
-        )
-    }
-    | {
-        c: "$\\" + unicodedata.name(c).split()[-1].lower().replace("mda", "mbda") + "$"
-        for c in "αβγδεζηθικλμνξπρστυφχψω"
-    }
-    | {c: "$\\" + unicodedata.name(c).split()[-1].title().replace("mda", "mbda") + "$" for c in "ΓΔΘΛΞΠΣΦΨΩ"}
+    | {"·": r"$\cdot$", "±": r"$\pm$", "†": r"$\dagger$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$"}
+    | {"≪": r"$\ll$", "√": r"$\surd$", "×": r"$\times$", "∝": r"$\propto$", "→": r"$\to$", "∞": r"$\infty$"}
 )
+GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
 
 
 def _latex_character(c: str) -> str:
     if c in LATEX or c.isascii():
         return LATEX.get(c, c)
-    letter, *accents = unicodedata.normalize("NFD", c)
-    if c in "ßøØæÆœŒłŁ" or ("À" <= c <= "ž" and letter.isascii() and accents != ["\u0328"]):
+    if c in GREEK:
+        name = unicodedata.name(c).split()[-1].replace("LAMDA", "LAMBDA")
+        return f"$\\{name.lower() if c.islower() else name.title()}$"
+    parts = unicodedata.normalize("NFD", c)
+    if c in "ßøØæÆœŒłŁ" or ("À" <= c <= "ž" and parts[0].isascii() and "\u0328" not in parts):
         return c  # what every LaTeX can set, with no package
     return f"{{[}}U+{ord(c):04X}{{]}}"
 
 
 def _latex_cell(cell: str | Number) -> str:
     if isinstance(cell, str) or cell is MISSING:
-        return "".join(map(_latex_character, visible(str(cell)))).replace("$$", "")
+        return "".join(map(_latex_character, visible(str(cell))))
     value = re.sub(r"e\+?(-?)0*(\d+)$", r"\\times 10^{\1\2}", cell.value)
     value += rf" \pm {cell.error}" if cell.error else ""
     if cell.exponent:

@@ -18,11 +18,11 @@ UNSOUND = ("failed", "unreliable", "not_converged")
 
 
 class Means(NamedTuple):
-    """For each group. `se` is over replicates where `count` is 2 or more, and else the one run's Monte Carlo error."""
+    """For each group. `se` is over replicates where `runs` is 2 or more, and else the one run's Monte Carlo error."""
 
     mean: Array
     se: Array
-    count: Array
+    runs: Array
 
 
 class Rate(NamedTuple):
@@ -138,13 +138,13 @@ def _rate(groups: Array, p: Array, means: Means) -> Rate:
     The error is the larger of what the points' errors and what their scatter about the line imply. A column that
     changes sign, or touches 0, follows no power, and dropping the points that disagree would bias the fit.
     """
-    used = groups[means.count[groups] > 0]
+    used = groups[means.runs[groups] > 0]
     mean, se = means.mean[used], means.se[used]
     if len(set(p[used])) < 2 or not ((mean > 0).all() or (mean < 0).all()):
         return Rate(np.nan, np.nan, used)
     x, y, error = np.log(p[used]), np.log(np.abs(mean)), se / np.abs(mean)
     # Errors from a few replicates are themselves too noisy to serve as weights.
-    weighted = (error > 1e-9).all() and (means.count[used] >= 10).all()
+    weighted = (error > 1e-9).all() and (means.runs[used] >= 10).all()
     weight = error**-2 if weighted else np.ones(len(x))
     x, y = x - np.average(x, weights=weight), y - np.average(y, weights=weight)
     influence = weight * x / (weight @ x**2)

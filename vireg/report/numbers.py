@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-SIGNIFICANT = 5  # digits of a number that has no error bar
-
 
 class Number(NamedTuple):
     """A number's printed parts. `error` is "" where there is none; both are to be multiplied by 10^`exponent`."""
@@ -26,10 +24,10 @@ class Number(NamedTuple):
 MISSING = Number("–")
 
 
-def number(value: float, se: float = 0.0, mark: str = "", decimals: int = 0) -> Number:
+def number(value: float, se: float = 0.0, mark: str = "") -> Number:
     """`value` ± `se`, to the error's first digit, or its second where the first is 1 or 2.
 
-    Without an error (or with one at the level of rounding) it has five digits, and at least `decimals` decimals.
+    Without an error (or with one at the level of rounding) it has five digits, and at least four decimals.
     """
     if not math.isfinite(value):
         return MISSING
@@ -42,7 +40,7 @@ def number(value: float, se: float = 0.0, mark: str = "", decimals: int = 0) -> 
     if has_error:
         places = -math.floor(math.log10(se / 2.95))
     else:
-        places = max(SIGNIFICANT - 1 - magnitude, decimals if exponent == 0 else -exponent)
+        places = max(4 - magnitude, 4 - exponent)
 
     def shown(x: float) -> str:
         return f"{x / 10.0**exponent:z.{max(places + exponent, 0)}f}"

@@ -38,14 +38,14 @@ def rank(groups: Groups, contest: Array, name: str) -> Ranking:
     values = np.where(contest[groups.of] < 0, np.nan, columns.sound(name))
     errors = np.nan_to_num(columns.errors.get(name, np.zeros(len(columns))))
     heat = codes(contest[groups.of].tolist(), columns["replicate"].tolist())  # the runs that are compared directly
-    rivals = np.bincount(contest + 1, groups.average(values).count > 0)[contest + 1]
+    rivals = np.bincount(contest + 1, groups.average(values).runs > 0)[contest + 1]
     values[np.bincount(heat, np.isfinite(values))[heat] < rivals[groups.of]] = np.nan
     score = groups.average(values, errors)
 
     order = np.lexsort([-score.mean, contest])
     place = np.empty(len(groups))
     place[order] = np.arange(len(groups)) - np.searchsorted(contest[order], contest[order]) + 1
-    place[score.count == 0] = np.nan
+    place[score.runs == 0] = np.nan
 
     leads = place[groups.of] == 1
     top, top_error = np.full((2, len(columns)), np.nan)

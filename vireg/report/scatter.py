@@ -1,5 +1,7 @@
 """The figure of one run's coefficients: mean field against the posterior, and against its limit F* (Theorem 20)."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -10,14 +12,14 @@ from vireg.report.groups import Groups
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH
 
 TITLES = {"mean": "mean", "sd": "standard deviation", "inclusion": "inclusion probability"}
-LOOKS = {
+LOOKS: dict[str, Any] = {
     "nmf": {"label": "mean field", "marker": "o", "color": COLOURS[0]},
     "tap": {"label": "TAP", "marker": "+", "color": COLOURS[1]},
 }
 
 
 def draw(page: Figure, groups: Groups) -> list[str]:
-    """Draw the run with the most coefficients, among those with a sound mean field and, if any has it, a sound log Z."""
+    """Draw the run with the most coefficients, preferring those with a sound mean field and a sound log Z."""
     columns = groups.columns
     row = int(np.lexsort([-columns["p"], np.isnan(columns["log_z"]), np.isnan(columns.sound("nmf"))])[0])
     table = columns.coefficients(row)
@@ -46,7 +48,7 @@ def draw(page: Figure, groups: Groups) -> list[str]:
     return [f"The figure shows one run: {where}{', ' * bool(where)}replicate {columns['replicate'][row]}."]
 
 
-def _dots(count: int) -> dict[str, object]:
+def _dots(count: int) -> dict[str, Any]:
     """Smaller for more of them, and as an image where a vector file would grow large."""
     return {
         "linestyle": "",
@@ -72,7 +74,7 @@ def _against_posterior(ax: Axes, table: dict[str, Array], kind: str) -> None:
 
 
 def _against_limit(ax: Axes, means: Array, limit: dict[str, Array]) -> None:
-    """Coordinate i's mean is about F*(i/p, Z) for a standard normal Z, so 68% lie within the dashes and 95% the dots."""
+    """Coordinate i's mean is about F*(i/p, Z) for a standard normal Z: 68% lie within the dashes, 95% the dots."""
     p = len(means)
     ax.plot(np.arange(1, p + 1) / p, means, marker="o", color="0.65", **_dots(p))
     for z, line in ((0, "-"), (1, "--"), (2, ":")):

@@ -146,7 +146,7 @@ class Summary:
 
     def _statistics(self) -> list[Table]:
         """A block of rows for each statistic, with the posterior and its approximations side by side."""
-        sources = ("post", *APPROXIMATIONS)
+        sources = ["post", *APPROXIMATIONS]
         present = {
             (source, name): self.groups.means(f"{source}_{name}")
             for name in self.columns.statistics
@@ -155,7 +155,7 @@ class Summary:
         }
         # A prior without an atom at 0 has no zeros, which goes without saying.
         names = list(dict.fromkeys(n for (_, n), means in present.items() if n != "zeros" or np.nansum(means.mean)))
-        sources = tuple(source for source in sources if any((source, name) in present for name in names))
+        sources = [source for source in sources if any((source, name) in present for name in names)]
         if not names:
             return []
         size = len(self.groups)

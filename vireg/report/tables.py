@@ -120,7 +120,7 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
 
 
 def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
-    """The headline columns with only sound values, then whatever is not `ok`, so that no blank goes unexplained."""
+    """Whatever is not `ok`, so that no blank goes unexplained, then the sound values of the headline columns."""
     shown = [
         Column(label(name), _cells(columns.sound(name)[rows], columns.errors.get(name, np.zeros(len(rows)))[rows]))
         for name in summary.headline(columns)
@@ -130,8 +130,8 @@ def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
         ", ".join(f"{m} {s}" for m, s in zip(columns.methods, run, strict=True) if s not in ("", "ok", "skipped"))
         for run in statuses
     ]
-    shown.append(_run_column(columns, "reference", rows))
-    return shown + [Column("status", [remark or "ok" for remark in remarks])] * any(remarks)
+    status = [Column("status", [remark or "ok" for remark in remarks])] * any(remarks)
+    return status + shown + [_run_column(columns, "reference", rows)] * (len(set(columns["reference"]) - {None}) > 1)
 
 
 def _run_column(columns: Columns, name: str, rows: Array) -> Column:
