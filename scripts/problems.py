@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vireg.model.arrays import Array
-from vireg.model.priors import PRIORS
+from vireg.model.families import PRIORS
 from vireg.model.problem import Data, Problem, Setting
 
 UNIFORM = {"kind": "uniform"}

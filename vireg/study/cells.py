@@ -47,22 +47,22 @@ def is_text(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[tuple[int, int, str]], separator: str, source: str) -> str | None:
     """The mark that these (row, column, text) use, or None if they do not show it."""
-    votes, doubtful = {".": 0, ",": 0}, None
+    votes = {".": 0, ",": 0}
+    doubtful: dict[str, tuple[int, int, str]] = {}
     for row, column, cell in cells:
         if "." in cell or "," in cell:
             marks = [mark for mark in votes if NUMBER[mark].fullmatch(cell)]
             if len(marks) == 1:
                 votes[marks[0]] += 1
-            # Spreadsheets that write thousands points separate by tabs or semicolons.
-            elif marks and not doubtful and ("," in cell or separator in "\t;"):
-                doubtful = row, column, cell
-    if any(votes.values()):
-        return max(votes, key=votes.__getitem__)
-    if doubtful:
-        row, column, cell = doubtful
+            elif marks:
+                doubtful.setdefault("," if "," in cell else ".", (row, column, cell))
+    if "." in doubtful and separator not in "\t;":  # only spreadsheets write thousands points, and with those two
+        votes["."] += 1
+    if doubtful and bool(votes["."]) == bool(votes[","]):
+        row, column, cell = doubtful.get(",") or doubtful["."]
         raise InputError(
             f"{source}, row {row}, column {column + 1}: `{cell}` is {number(cell, '.'):g} with `decimal: point` "
             f"and {number(cell, ','):g} with `decimal: comma`. Set one of them.",
             "decimal",
         )
-    return None
+    return max(votes, key=votes.__getitem__) if any(votes.values()) else None

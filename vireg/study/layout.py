@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from vireg.errors import InputError
 from vireg.study import delimited
-from vireg.study.cells import MISSING, decimal_mark, is_number, is_text
+from vireg.study.cells import decimal_mark, is_number, is_text
 from vireg.study.delimited import SEPARATORS, Row, TextKeys
+from vireg.study.phrases import some
 
 # The sample ends with this many lines that hold something, or with this many characters once it has a few lines.
 SAMPLE_LINES, SAMPLE_CHARACTERS, FEWEST_LINES = 200, 300_000, 12
@@ -72,12 +73,13 @@ class Reading:
     def column(self, j: int, start: int) -> list[str]:
         return [cells[j] for _, cells in self.rows[start:] if len(cells) == self.width]
 
-    def faults(self) -> tuple[bool, int]:
+    def faults(self) -> tuple[bool, bool, int]:
         """Less is better. Words are innocent, but `5;2` is what a wrong separator leaves."""
-        fits = self.width > 1 and self.first > 0 and len(self.rows[self.first - 1][1]) == self.width
+        headed = self.first > 0 and _as_header(self, self.first - 1) is not None
+        exact = headed and len(self.rows[self.first - 1][1]) == self.width > 1
         body = [cells for _, cells in self.rows[self.first :]]
         scraps = sum(len(cell) for cells in body for cell in cells if is_text(cell) and not cell[0].isalpha())
-        return not fits, scraps + sum(len(cells) != self.width for cells in body)
+        return not exact, not headed, scraps + sum(len(cells) != self.width for cells in body)
 
     def contents(self) -> list[list[str]]:
         return [[cell for cell in cells if cell] for _, cells in self.rows[self.first :]]
@@ -127,15 +129,16 @@ def _best_reading(sample: list[str], keys: TextKeys, source: str) -> Reading:
     readings = [Reading(sample, separator, keys.skipped) for separator in separators]
     ranked = [(reading.faults(), reading) for reading in readings if reading.numeric]
     if not ranked:
+        tried = ", ".join(map(delimited.describe, separators))
         raise InputError(
-            f"{source} has no rows of numbers between {', '.join(f'{delimited.describe(s)}s' for s in separators)}. "
-            f"It begins `{''.join(sample[:3]).strip()[:60]!r}`. Set `separator`, or `skip` for a long preamble.",
+            f"{source} has no rows of numbers under any separator tried ({tried}); it begins "
+            f"{''.join(sample[:3]).strip()[:60]!r}. Set `separator`, or `skip` for a long preamble.",
             "separator",
         )
     least = min(faults for faults, _ in ranked)
     best, *rivals = [reading for faults, reading in ranked if faults == least]
     for rival in rivals:
-        if rival.contents() != best.contents():
+        if rival.contents() != best.contents() and (rival.separator, rival.width) != (" ", best.width):
             choices = [f"{r.width} with `separator: {delimited.describe(r.separator)}`" for r in (best, rival)]
             raise InputError(f"{source} has two readings: its columns number {' and '.join(choices)}.", "separator")
     return best
@@ -164,52 +167,46 @@ def _find_header(reading: Reading, told: bool | None, wanted: Collection[str], s
     top = range(min(reading.first + 1, len(reading.rows)))
     fitting = {i: names for i in top if (names := _as_header(reading, i)) and 2 * sum(map(bool, names)) >= len(names)}
     wanted = {name.casefold() for name in wanted if not is_number(name)}
-    if named := [i for i, names in fitting.items() if wanted & {name.casefold() for name in names}]:
-        return named[-1]
-    words = {i: count for i, names in fitting.items() if (count := reading.words(names))}
-    if not words:
+    hits = {i: len(wanted & {name.casefold() for name in names}) for i, names in fitting.items()}
+    words = {i: reading.words(names) for i, names in fitting.items()}
+    at = max(reversed(fitting), key=lambda i: (hits[i], words[i]), default=None)
+    if at is None or hits[at]:
+        return at
+    if not words[at]:  # nothing but numbers
         if reading.first not in fitting:
             return None
-        if not told and _could_be_names(reading):
+        if not told and _numbers_are_names(reading, reading.first):
             raise _doubt(reading, reading.first, source)
         return reading.first if told else None
-    at = max(reversed(words), key=words.__getitem__)
-    numbers = [name for name in fitting[at] if is_number(name)]
-    if not told and len(numbers) >= words[at] and not _are_codes(numbers):
+    if not told and sum(map(is_number, fitting[at])) >= words[at] and not _numbers_are_names(reading, at):
         raise _doubt(reading, at, source)
-    for other in words:
-        row, rival = reading.rows[at][0], reading.rows[other][0]
-        if abs(row - rival) == 1 and all(
-            fitting[other][j] and not is_number(fitting[other][j]) for j in reading.numeric
-        ):
+    for other, names in fitting.items():
+        adjacent = abs(reading.rows[at][0] - reading.rows[other][0]) == 1
+        if adjacent and words[other] and all(names[j] and not is_number(names[j]) for j in reading.numeric):
+            upper, lower = _show(reading, min(at, other)), _show(reading, max(at, other))
             raise InputError(
-                f"{source}: row {min(row, rival)} or row {max(row, rival)} could be the header. "
-                f"Leave out the other one, as with `skip: [{max(row, rival)}]`.",
-                "skip",
+                f"{source}: {upper} or {lower} could be the header. Leave out the other with `skip: [ROW]`.", "skip"
             )
     return at
 
 
-def _are_codes(cells: list[str]) -> bool:
-    return all(map(WHOLE.fullmatch, cells)) and len(set(cells)) == len(cells)
-
-
-def _could_be_names(reading: Reading) -> bool:
-    """Whether a first row of numbers is unlike the rest: pandas' 0, 1, 2, …, or codes above measurements."""
-    cells = [reading.rows[reading.first][1][j] for j in reading.numeric]
-    cells = [cell for cell in cells if cell not in MISSING]
-    if len(cells) < 2 or not _are_codes(cells) or reading.first + 1 == len(reading.rows):
+def _numbers_are_names(reading: Reading, at: int) -> bool:
+    """Whether a row's numbers are unlike those below: pandas' 0, 1, 2, …, or distinct codes above measurements."""
+    codes = [cell for cell in reading.rows[at][1] if is_number(cell)]
+    if not all(map(WHOLE.fullmatch, codes)) or len(set(codes)) < max(len(codes), 2) or at + 1 == len(reading.rows):
         return False
-    fractional = sum(not any(map(WHOLE.fullmatch, reading.column(j, reading.first + 1))) for j in reading.numeric)
-    return cells == [str(j) for j in range(len(cells))] or 2 * fractional > len(reading.numeric)
+    fractional = sum(not any(map(WHOLE.fullmatch, reading.column(j, at + 1))) for j in reading.numeric)
+    return codes == [str(j) for j in range(len(codes))] or 2 * fractional > len(reading.numeric)
+
+
+def _show(reading: Reading, at: int) -> str:
+    number, cells = reading.rows[at]
+    return f"row {number} ({some(cells, 4)})"
 
 
 def _doubt(reading: Reading, at: int, source: str) -> InputError:
-    number, cells = reading.rows[at]
-    shown = ", ".join(cells[:4]) + ", …" * (len(cells) > 4)
-    return InputError(
-        f"{source}, row {number} ({shown}) could be names or data. Set `header: true` or `header: false`.", "header"
-    )
+    remedy = "Set `header: true` or `header: false`."
+    return InputError(f"{source}, {_show(reading, at)} could be names or data. {remedy}", "header")
 
 
 def _find_data(reading: Reading) -> int:

@@ -5,10 +5,9 @@ empty row, so the rows that end in a missing cell, and only those, are split aga
 """
 
 import csv
-import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -77,11 +76,13 @@ class Table:
             values = np.array([np.inf if value is None else value for value in parsed])
         if (bad := np.isinf(values)).any():
             at = int(bad.argmax())
-            if np.isfinite(values).any():
+            shown = str(column.iloc[at]).strip()[:40]
+            if cells.is_number(shown) and not np.isinf(cells.number(shown, self.decimal) or 0):
+                remedy = f"The table's decimal mark is `{self.decimal}`: use one throughout, and name it in `decimal`."
+            elif np.isfinite(values).any():
                 remedy = "Correct it, or empty the cell if the value is missing."
                 if self.account:  # a file, whose rows can be skipped
                     remedy += f" `skip: [{self.frame.index[at]}]` leaves the row out."
-            shown = str(column.iloc[at]).strip()[:40]
             raise InputError(f"{self.place(at, name)}: `{shown}` is not a finite number. {remedy}", key)
         return values
 
@@ -109,7 +110,9 @@ def from_frame(source: str, values: Any, names: Sequence[str] | None = None) -> 
 
 
 def _texts(column: Any) -> Array:
-    return np.array(["" if pd.isna(cell) else str(cell).strip() for cell in column], dtype=object)
+    """Cells as labels. A missing cell turns pandas' integers into floats, which must still match."""
+    whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in column)
+    return np.array(["" if pd.isna(cell) is True else str(cell).strip() for cell in whole], dtype=object)
 
 
 def read_table(path: Path, keys: TextKeys, prefix: str, wanted: Collection[str] = (), id: str | None = None) -> Table:
@@ -117,26 +120,30 @@ def read_table(path: Path, keys: TextKeys, prefix: str, wanted: Collection[str] 
     layout = find_layout(path, keys, wanted)
     require_memory(path.stat().st_size / layout.row_length * layout.width * BYTES_A_CELL, f"reading {path.name}")
     header = layout.header or [""] * layout.width
-    ids = [j for j, name in enumerate(header) if id and _folded(name or f"{prefix}{j + 1}") == _folded(id)]
+    names = [name or f"{prefix}{j}" for j, name in enumerate(header, 1)]
+    ids = [j for j, name in enumerate(names) if id and _folded(name) == _folded(id)]
     frame = _parse(path, keys, layout, ids)
-    if layout.decimal is None and (decimal := cells.decimal_mark(_text_cells(frame), layout.separator, path.name)):
-        layout = layout._replace(decimal=decimal)
+    if layout.decimal is None and cells.decimal_mark(_text_cells(frame), layout.separator, path.name) == ",":
+        layout = layout._replace(decimal=",")  # the first rows were all whole numbers
         frame = _parse(path, keys, layout, ids)
     empty = _empty_rows(path, keys, layout, set(frame.index[_blank(frame[layout.width - 1])]))
     frame = frame.drop(index=empty) if empty else frame
 
     vacant = [j for j, name in enumerate(header) if not name and _blank(frame[j]).all()]
-    labelled = 0 not in vacant and 0 not in ids and _has_row_names(frame[0], layout, wanted)
-    labels = _texts(frame[0]) if labelled else None
-    for j in vacant + [0] * labelled:
-        del frame[j]
-    frame.columns = [header[j] or f"{prefix}{j + 1}" for j in frame.columns]
+    spoken_for = {_folded(name) for name in wanted}
+    free = [j for j, name in enumerate(names) if _folded(name) not in spoken_for]
+    labelled = [j for j in free if j not in vacant and _are_row_names(frame[j], j, layout)][:1]
+    labels = _texts(frame[labelled[0]]) if labelled else None
+    frame = frame.drop(columns=vacant + labelled)
+    unnamed = [names[j] for j in frame.columns if not header[j]]
+    frame.columns = [names[j] for j in frame.columns]
 
     remarks = [
         (f"{delimited.describe(layout.separator)}-separated", layout.width > 1),
         ("decimal commas", layout.decimal == ","),
         ("no header", layout.header is None),
-        ("row names in the first column" + f" (`{header[0]}`)" * bool(header[0]), labelled),
+        *((f"row names in column {j + 1}" + f" ({header[j]})" * bool(header[j]), True) for j in labelled),
+        (f"columns with no heading are called {some(unnamed, 3)}", unnamed),
         (f"{_rows(layout.titles)} passed over as titles", layout.titles),
         (f"{_rows(sorted(keys.skipped))} skipped", keys.skipped),
         (f"{count(len(empty), 'empty row')} ignored", empty),
@@ -188,7 +195,7 @@ def _blank(column: pd.Series) -> Array:
     return column.isna().to_numpy() if column.dtype.kind in "biuf" else _texts(column) == ""
 
 
-def _text_cells(frame: pd.DataFrame) -> Any:
+def _text_cells(frame: pd.DataFrame) -> Iterator[tuple[int, int, str]]:
     for j in frame.columns[[dtype.kind not in "biuf" for dtype in frame.dtypes]]:
         yield from ((row, j, cell.strip()) for row, cell in frame[j].items() if isinstance(cell, str))
 
@@ -216,10 +223,10 @@ def _empty_rows(path: Path, keys: TextKeys, layout: Layout, suspects: set[int] |
     return empty
 
 
-def _has_row_names(column: pd.Series, layout: Layout, wanted: Collection[str]) -> bool:
-    """Whether the first column is distinct words, or distinct labels under an empty heading."""
-    heading = layout.header[0] if layout.header else None
-    if layout.width == 1 or (heading and _folded(heading) in map(_folded, wanted)) or not column.is_unique:
+def _are_row_names(column: pd.Series, j: int, layout: Layout) -> bool:
+    """Whether it is distinct labels under an empty heading, or a first column of distinct words."""
+    unheaded = layout.header is not None and not layout.header[j]
+    if layout.width == 1 or not (unheaded or (j == 0 and column.dtype.kind == "O")) or not column.is_unique:
         return False
-    labels = [re.sub(r"\.0$", "", label) for label in _texts(column)]  # an empty row made pandas' integers floats
-    return are_labels(labels) if heading == "" else column.dtype.kind == "O" and all(s[:1].isalpha() for s in labels)
+    labels = _texts(column)
+    return are_labels(list(labels)) if unheaded else all(label[:1].isalpha() for label in labels)
