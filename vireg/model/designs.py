@@ -19,6 +19,8 @@ from vireg.model import couplings, quadrature, thinning
 from vireg.model.arrays import Array, Formula
 from vireg.model.problem import Data
 
+_ROUNDING = 1e-5  # a file may keep only six digits
+
 
 class Kernel(NamedTuple):
     """ψ and W at some points x, with W(x, y) = positive(x)·positive(y) − negative(x)·negative(y)."""
@@ -31,6 +33,7 @@ class Kernel(NamedTuple):
 class Design(ABC):
     iid = False  # whether the entries are independent N(0, 1/n)
     has_limit = False  # whether `kernel` and `features` exist
+    needs_tall = True  # whether that limit rests on the user's choosing n ≫ p
     max_n = 10**18
 
     def shape(self, p: int | None, n: int | None) -> tuple[int, int]:
@@ -120,25 +123,27 @@ class Gaussian(_GaussianRows):
 
     @cached_property
     def _root(self) -> Array:
-        """The symmetric square root, which does not depend on the eigenvectors that LAPACK happens to pick."""
+        """R with RᵀR = Γ, by way of a symmetric root, which does not depend on the eigenvectors that LAPACK picks."""
         matrix = _checked_matrix(self.covariance, "the covariance", "covariance")
         if matrix.shape[0] != matrix.shape[1]:
             raise InputError("the covariance is {} × {}, but must be square.".format(*matrix.shape), "covariance")
-        rounding = 1e-6 * np.abs(matrix).max()  # a file may keep only six digits
-        i, j = np.unravel_index(np.argmax(np.abs(matrix - matrix.T)), matrix.shape)
-        if abs(matrix[i, j] - matrix[j, i]) > rounding:
+        sd = np.sqrt(np.abs(np.diag(matrix)))
+        scaled = matrix / np.outer(*[np.where(sd > 0, sd, 1)] * 2)  # so that the checks are free of units
+        i, j = np.unravel_index(np.argmax(np.abs(scaled - scaled.T)), matrix.shape)
+        if abs(scaled[i, j] - scaled[j, i]) > _ROUNDING:
             raise InputError(
                 f"the covariance is not symmetric: row {i + 1}, column {j + 1} holds {matrix[i, j]:.8g}, "
                 f"but row {j + 1}, column {i + 1} holds {matrix[j, i]:.8g}.",
                 "covariance",
             )
-        values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-        if values[0] < -10 * rounding * math.sqrt(len(matrix)):
+        values, vectors = np.linalg.eigh((scaled + scaled.T) / 2)
+        if values[0] < -_ROUNDING * math.sqrt(len(matrix)):
+            lowest = np.linalg.eigvalsh(matrix)[0]
             raise InputError(
-                f"the covariance is not positive semidefinite: it has the eigenvalue {values[0]:.3g}.", "covariance"
+                f"the covariance is not positive semidefinite: it has the eigenvalue {lowest:.3g}.", "covariance"
             )
         values[values < 1e-14 * values[-1]] = 0
-        return (vectors * np.sqrt(values)) @ vectors.T
+        return (vectors * np.sqrt(values)) @ vectors.T * sd
 
 
 @dataclass(frozen=True)
@@ -235,6 +240,7 @@ class Anova(Design):
     """y_ij = (τ_i + γ_j)/√p + noise on a square table, with β = (τ, γ). W is 1 across the factors, and ψ = 1/2."""
 
     has_limit = True
+    needs_tall = False
 
     def shape(self, p: int | None, n: int | None) -> tuple[int, int]:
         if p is not None:
@@ -244,7 +250,7 @@ class Anova(Design):
         return super().shape(p, n)
 
     def memory(self, p: int, n: int) -> int:
-        return 64 * p
+        return 80 * p
 
     def entries(self, p: int, n: int) -> int:
         return 2 * p

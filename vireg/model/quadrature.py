@@ -1,4 +1,4 @@
-"""Integrals over [0, 1] of functions that may jump, bend sharply or blow up at an end.
+"""Integrals of functions that may jump, bend sharply or blow up at an end.
 
 A mesh is an increasing array of panel edges, and each panel carries a Gauss rule. A panel is rough if the polynomial
 through its nodes misses the function at its two ends. Unlike a comparison of two Gauss rules, that test also sees a
@@ -10,7 +10,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.polynomial import legendre
 
+from vireg.compiled.windows import DEPTH, window
 from vireg.model.arrays import Array
+from vireg.model.densities import Density
+from vireg.model.priors import Prior
 
 ORDER = 8
 NARROWEST = 1e-12  # a panel this narrow is left alone
@@ -34,6 +37,24 @@ def gauss_rule(edges: Array) -> tuple[Array, Array]:
     return (edges[:-1, None] + width * _NODES).ravel(), (width * _WEIGHTS).ravel()
 
 
+def prior_rule(law: Prior, level: int) -> tuple[Array, Array]:
+    """Points and weights for a prior. Statistics tend to jump where β₀ = 0, so a piece is cut there."""
+    rules = [law.atoms, *(np.array(curve.gauss_rule(16 * 2**level)) for curve in law.curves)]
+    for piece in law.pieces:
+        low, high = bulk(piece)
+        b, weights = gauss_rule(halved(np.unique(np.clip([low, 0, high], low, high)), level))
+        heights = np.log(weights) + b * (piece.slope - piece.curvature * b / 2)
+        rules.append(np.array([b, heights - np.logaddexp.reduce(heights) + piece.log_mass]))
+    values, log_weights = np.hstack(rules)
+    return values, np.exp(log_weights)
+
+
+def bulk(part: Density) -> tuple[float, float]:
+    """The interval outside which this part of a prior has no mass to speak of."""
+    peak, left, right = window(part.low, part.high, part.slope, part.curvature, DEPTH)
+    return peak + left, peak + right
+
+
 def halved(edges: Array, times: int) -> Array:
     """The mesh with every panel cut into 2^times equal parts."""
     return np.interp(np.arange((len(edges) - 1) * 2**times + 1) / 2**times, np.arange(len(edges)), edges)
@@ -46,8 +67,21 @@ def interpolate(edges: Array, values: Array, x: Array) -> Array:
     return np.einsum("ik,ik->i", coefficients[panel], _basis((x - edges[panel]) / np.diff(edges)[panel]))
 
 
+def integrate(f: Callable[[Array], Array], edges: Array, tolerance: float) -> Array:
+    """The integral of each column of f(x), to a relative tolerance, by halving the rough panels of this mesh."""
+    low, width, total = edges[:-1], np.diff(edges), np.zeros(1)
+    while len(low):
+        values = _sample_columns(f, low, width)
+        parts = values[..., :ORDER] @ _WEIGHTS * width[:, None]
+        allowed = tolerance * (np.abs(total) + np.abs(parts).sum(axis=0))
+        split = _rough(values, width, allowed) & (len(low) < len(edges) + _MAX_PANELS)
+        total, half = total + parts[~split].sum(axis=0), width[split] / 2
+        low, width = np.concatenate([low[split], low[split] + half]), np.tile(half, 2)
+    return total
+
+
 def fit_mesh(f: Callable[[Array], Array], start: int = 1024, tolerance: float = 1e-10) -> Array:
-    """A mesh on which each column of f(x) is smooth, except inside panels too narrow to matter.
+    """A mesh of [0, 1] on which each column of f(x) is smooth, except inside panels too narrow to matter.
 
     It halves the rough ones of `start` equal panels, and then joins neighbours again where it can. A function too wild
     for a few hundred panels gets an even mesh, and the caller's check of convergence then judges it.
@@ -56,8 +90,7 @@ def fit_mesh(f: Callable[[Array], Array], start: int = 1024, tolerance: float = 
     allowed = tolerance * np.abs(f(gauss_rule(edges)[0])).mean(axis=0)
 
     def rough(low: Array, high: Array) -> Array:
-        values = f(_samples(low, high - low).ravel()).reshape(len(low), ORDER + 2, -1).transpose(0, 2, 1)
-        return (_misfit(values) * (high - low)[:, None] > allowed).any(axis=1) & (high - low > NARROWEST)
+        return _rough(_sample_columns(f, low, high - low), high - low, allowed)
 
     low, high = edges[:-1], edges[1:]
     while 0 < len(low) <= start + _MAX_PANELS:
@@ -91,7 +124,7 @@ def project(f: Callable[[Array, Array], Array], edges: Array, x: Array) -> Array
         values = f(t, x[row, None])
         allowed = 1e-12 * np.abs(values[:, :ORDER]).mean() if allowed is None else allowed
         budget -= len(row)
-        split = (_misfit(values) * width > allowed) & (width > NARROWEST) & (budget > 2 * len(row))
+        split = _rough(values[:, None], width, allowed) & (budget > 2 * len(row))
         done = ~split
         panel = np.searchsorted(edges[1:-1], low[done] + width[done] / 2)
         basis = _basis((t[done, :ORDER] - edges[panel, None]) / widths[panel, None])
@@ -108,5 +141,11 @@ def _samples(low: Array, width: Array) -> Array:
     return np.column_stack([low[:, None] + width[:, None] * _NODES, low + nudge, low + width - nudge])
 
 
-def _misfit(values: Array) -> Array:
-    return np.abs(values[..., :ORDER] @ _TO_ENDS - values[..., ORDER:]).max(axis=-1)
+def _sample_columns(f: Callable[[Array], Array], low: Array, width: Array) -> Array:
+    """Indexed by panel, column and sample."""
+    return f(_samples(low, width).ravel()).reshape(len(low), ORDER + 2, -1).transpose(0, 2, 1)
+
+
+def _rough(values: Array, width: Array, allowed: Array) -> Array:
+    misfit = np.abs(values[..., :ORDER] @ _TO_ENDS - values[..., ORDER:]).max(axis=-1)
+    return (misfit * width[:, None] > allowed).any(axis=1) & (width > NARROWEST)

@@ -1,0 +1,204 @@
+"""The limit as p → ∞ with p ≪ n (Mukherjee & Sen, Theorems 17 and 20 and Corollaries 22 and 26 to 29).
+
+With Z standard normal, s the true noise sd and (Wf)(x) = ∫ W(x, y) f(y) dy:
+
+    θ(x, Z) = [W(φ − m)(x) + ψ(x)φ(x) + s √ψ(x) Z] / σ²        d(x) = ψ(x)/σ²
+    F(x, Z) = ċ(θ, d)        m(x) = E F(x, Z)
+    lim log_z/p = ⟨m, Wm⟩/2σ² + E[c(θ, d) − c(0, d)]           at the best fixed point
+
+The paper leaves out s, and so holds as written only for s = 1. A random signal takes the place of φ in ψφ, and its mean
+in Wφ. Each variable's quadrature rule is doubled until doubling any of them no longer moves the answer.
+"""
+
+import math
+from dataclasses import replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from vireg.methods.continuum import Grid, Levels, Model, Point, Slice
+from vireg.methods.result import Result, Status
+from vireg.methods.summaries import product_summary
+from vireg.model import quadrature
+from vireg.model.arrays import Array, Formula
+from vireg.model.designs import Spiked
+from vireg.model.families import normal
+from vireg.model.priors import Prior, Sphere
+from vireg.model.problem import Setting
+
+TOLERANCE = 1e-7  # relative, for numbers above 1
+STATISTICS_TOLERANCE = 3e-4  # they may jump, as coverage does
+TALL = 10  # the smallest n/p that passes for p ≪ n
+_MAX_POINTS = 2**19
+_MAX_FACTORS = 512
+
+Statistics = tuple[tuple[str, Formula], ...]
+
+
+class _Solution(NamedTuple):
+    grid: Grid
+    best: Point
+    others: list[Point]
+
+
+def limit(setting: Setting) -> Result:
+    design, prior = setting.design, setting.prior
+    if design is not None and design.iid:
+        design = Spiked(())
+    if design is None or not design.has_limit:
+        return Result("skipped", note="the limit is known for the spiked, bernoulli, anova and iid gaussian designs")
+    signal = prior if setting.signal is None else setting.signal
+    model = Model(design, prior, normal() if isinstance(signal, Sphere) else signal, setting.sigma2, setting.noise_sd)
+    statistics = tuple(setting.statistics.items())
+    # A Python function can change with the variables that it reads, so a few of its values join the cache's key.
+    probe = np.array([0.137, 0.519, 0.883])
+    key = _features(model, probe).tobytes() + _statistic_features(model, statistics, probe).tobytes()
+    result, solution = _solve(model, statistics, key)
+    if solution is None:
+        return result
+    notes = [result.note] if result.note else []
+    if design.needs_tall and setting.n < TALL * setting.p:
+        notes.append(f"outside the theorem's range: it needs p ≪ n, and n/p is {setting.n / setting.p:.3g}")
+    if math.isinf(prior.high - prior.low):
+        notes.append("outside the theorem's range: it is proved for bounded priors")
+    return replace(
+        result,
+        note="; ".join(notes),
+        statistics=dict(result.statistics),
+        coefficients={"mean": _means(solution, setting.positions)},
+        arrays={name: array.copy() for name, array in result.arrays.items()},
+    )
+
+
+@lru_cache(maxsize=32)
+def _solve(model: Model, statistics: Statistics, key: bytes) -> tuple[Result, _Solution | None]:
+    """All that does not depend on p and n."""
+    x = quadrature.gauss_rule(np.linspace(0, 1, 65))[0]
+    if not np.isfinite(_features(model, x)).all() or (model.design.kernel(x).psi < 0).any():
+        return Result("skipped", note="the signal or the design is undefined between the points i/p"), None
+    solution, error = _refine(model, quadrature.fit_mesh(lambda x: _features(model, x), start=128))
+    values, changes = _statistics(solution, statistics)
+    status, notes = _judge(solution, error, changes)
+    arrays = _optimiser(solution)
+    return Result(status, solution.best.value, note="; ".join(notes), statistics=values, arrays=arrays), solution
+
+
+def _refine(model: Model, mesh: Array) -> tuple[_Solution, float]:
+    """The solution on a grid that is fine enough or as fine as allowed, and the most that a doubling changed it."""
+
+    def solve(levels: Levels, near: _Solution | None) -> _Solution:
+        same_kernel = near is not None and (levels.x, levels.t) == (near.grid.levels.x, near.grid.levels.t)
+        grid = Grid(model, levels, mesh, near.grid.kernel if near and same_kernel else None)
+        if near is None:
+            start = np.zeros_like(grid.target)
+        elif len(near.best.at) == len(grid.target):
+            start = near.best.at
+        else:
+            start = grid.fixed_point(quadrature.interpolate(near.grid.edges, near.best.mean, grid.x))
+        optima = grid.optima(start)
+        best = next(point for point in optima if all(not _above(other, point) for other in optima))
+        return _Solution(grid, best, [point for point in optima if point is not best])
+
+    solution = solve(Levels(), None)
+    while True:
+        grid = solution.grid
+        finer = [solve(Levels(*(np.array(grid.levels) + step)), solution) for step in np.eye(4, dtype=int)]
+        changes = np.array([_change(solution, other) for other in finer])
+        worst = finer[np.argmax(changes)]
+        if changes.max() < TOLERANCE or worst.grid.size > _MAX_POINTS or len(worst.grid.target) > _MAX_FACTORS:
+            return worst, float(changes.max())
+        solution = worst
+
+
+def _change(coarse: _Solution, fine: _Solution) -> float:
+    """The largest change in the value, the mean variance and m. Errors in m enter the value squared, so count less."""
+    before, after = (np.array([s.best.value, s.grid.dx @ s.best.variance]) for s in (coarse, fine))
+    dx, mean = fine.grid.dx, fine.best.mean
+    moved = dx @ np.abs(quadrature.interpolate(coarse.grid.edges, coarse.best.mean, fine.grid.x) - mean)
+    return max(*np.abs(after - before) / np.maximum(1, np.abs(after)), 0.1 * moved / max(1, dx @ np.abs(mean)))
+
+
+def _above(point: Point, other: Point) -> bool:
+    return point.value > other.value + TOLERANCE * max(1, abs(other.value))
+
+
+def _statistics(solution: _Solution, statistics: Statistics) -> tuple[dict[str, float], dict[str, float]]:
+    """Corollary 22's averages, and their changes at the last doubling of the rules in x and β₀.
+
+    Each x and β₀ has its rule in Z shifted by another part of a step. That costs smooth statistics nothing, and makes
+    the errors of those that jump cancel.
+    """
+    grid, model = solution.grid, solution.grid.model
+
+    def averages(edges: Array, level: int) -> tuple[dict[str, float], int]:
+        x, dx = quadrature.gauss_rule(quadrature.halved(edges, level))
+        part = Slice(model, grid.levels._replace(signal=grid.levels.signal + level), x)
+        shifts = np.arange(len(x) * len(part.signal_weights)).reshape(len(x), -1, 1) * (math.sqrt(5) - 1) / 2 % 1
+        z = part.z + (shifts - 0.5) * (part.z[1] - part.z[0])
+        weights = dx[:, None, None] * part.weights(z)
+        arrays = np.broadcast_arrays(part.theta(solution.best.at, z), part.d, part.truth, x[:, None, None], weights)
+        theta, d, truth, x, weights = (array[weights > 1e-17] for array in arrays)
+        return product_summary(model.prior, theta, d, truth, x, dict(statistics), weights)[0], part.size
+
+    per_panel = grid.size // (len(grid.edges) - 1)
+    edges = np.union1d(grid.edges, np.linspace(0, 1, 1 + 2 ** max(0, round(math.log2(2**13 / per_panel)))))
+    if statistics:
+        edges = np.union1d(edges, quadrature.fit_mesh(lambda x: _statistic_features(model, statistics, x)))
+    values, level = averages(edges, 0)[0], 0
+    while True:
+        level += 1
+        before, (values, size) = values, averages(edges, level)
+        changes = {name: abs(value - before[name]) / max(1, abs(value)) for name, value in values.items()}
+        if max(changes.values()) < STATISTICS_TOLERANCE or 4 * size > _MAX_POINTS:
+            return values, changes
+
+
+def _judge(solution: _Solution, error: float, changes: dict[str, float]) -> tuple[Status, list[str]]:
+    grid, best, others = solution
+    status: Status = "ok"
+    notes = []
+    if not grid.certified():
+        found = f"the best of {len(others) + 1} optima" if others else "the only optimum"
+        notes.append(f"uniqueness is not certified: this is {found} that several starts found")
+    if any(not _above(best, other) for other in others):
+        notes.append("optima tie, so the statistics have no single limit and are those of one optimum")
+    if not error < 10 * TOLERANCE:
+        status = "imprecise" if error < 1e-3 else "not_converged"
+        notes.append(
+            f"the finest quadrature still moved by {error:.0e}; smoother formulas or a larger sigma2 settle it"
+        )
+    if not grid.residual(best) < TOLERANCE:
+        status = "not_converged"
+        notes.append(f"the fixed-point equation is off by {grid.residual(best):.0e}")
+    loose = {name: change for name, change in changes.items() if not change < STATISTICS_TOLERANCE}
+    return status, notes + [f"{name} is good only to about {change:.0e}" for name, change in loose.items()]
+
+
+def _optimiser(solution: _Solution) -> dict[str, Array]:
+    """F*(x, z) on a fixed grid, averaged over a random signal."""
+    grid, x, z = solution.grid, (np.arange(100) + 0.5) / 100, np.linspace(-3, 3, 13)
+    part = Slice(grid.model, grid.levels, x)
+    mean = grid.model.prior.tilt(part.theta(solution.best.at, z), part.d).mean
+    return {"x": x, "z": z, "optimiser": part.signal_weights @ mean}
+
+
+def _means(solution: _Solution, x: Array) -> Array:
+    """m(x) by interpolation, except next to the edges of panels, where only the formulas know the side of a jump."""
+    grid, best, _ = solution
+    means = quadrature.interpolate(grid.edges, best.mean, x)
+    exact = np.searchsorted(grid.edges, x - 1e-7) < np.searchsorted(grid.edges, x + 1e-7)
+    means[exact] = Slice(grid.model, grid.levels, x[exact]).averages(best.at)[1]
+    return means
+
+
+def _features(model: Model, x: Array) -> Array:
+    return np.column_stack([model.design.features(x), model.mean_signal(x)])
+
+
+def _statistic_features(model: Model, statistics: Statistics, x: Array) -> Array:
+    """Each ζ along x at two values of b, to show where it jumps."""
+    b = model.prior.mean + math.sqrt(model.prior.variance) * np.array([-0.7, 0.7])
+    b0 = b if isinstance(model.signal, Prior) else model.mean_signal(x)[:, None]
+    zero = np.zeros((len(x), 2))
+    return np.nan_to_num(np.hstack([zero, *(zero + zeta(b, b0, x[:, None]) for _, zeta in statistics)]))
