@@ -228,6 +228,13 @@ def test_settings_are_told_apart_even_if_nothing_was_swept():
     assert [each["digest"] for each in rows(edited, "summary")] == ["a" * 8, "b" * 8]
 
 
+def test_long_keys_get_short_names_that_are_explained():
+    priors = [{"kind": "discrete", "values": [-1.0, 0.0, top], "weights": [0.25, 0.5, 0.25]} for top in (1.0, 2.0)]
+    text = table(stored(*(run({"nmf": ok(1.0)}, prior=prior) for prior in [*priors, UNIFORM])))
+    assert "discrete… #2 1 0.25000" in flowing(text)
+    assert "discrete… #2 stands for discrete (values [-1, 0, 2], weights [0.25, 0.5, 0.25])." in text
+
+
 def test_rate_is_fitted_for_each_formula_of_n():
     runs = [
         each

@@ -21,7 +21,7 @@ from vireg.report.columns import Columns
 from vireg.report.formats import visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.numbers import plural
-from vireg.report.settings import N_FORMULA, codes, label, words
+from vireg.report.settings import N_FORMULA, codes, label
 from vireg.report.style import COLOURS, MARKERS, PANEL_HEIGHT, STYLE, WIDTH, literal
 from vireg.report.tables import progress
 from vireg.study.stored import Stored
@@ -106,10 +106,10 @@ def _curves(page: Figure, groups: Groups, x: str, panels: list[Panel]) -> list[s
             raise InputError(f"no run has a sound value of `{name}`. `vireg report --runs` shows each method's status.")
     position = values.astype(float) if is_numeric(values) else codes(values).astype(float)
     axes = page.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
-    remarks = groups.troubles()
+    remarks = groups.troubles() + groups.glossary()
     for ax, panel in zip(axes, panels, strict=True):
         remarks += _panel(ax, groups, panel, position, series)
-    _x_axis(axes[-1], x, values, position)
+    _x_axis(axes[-1], x, position, [] if is_numeric(values) else [groups.word(v) for v in dict.fromkeys(values)])
 
     names = [_folded(groups.label(members[0], keys), 52) for members in series] if len(series) > 1 else []
     if names:
@@ -178,11 +178,11 @@ def _y_label(panel: Panel, titles: list[str]) -> str:
     return label(endings.pop()) if len(titles) > 1 and len(endings) == 1 else titles[0]
 
 
-def _x_axis(ax: Axes, name: str, values: Array, position: Array) -> None:
+def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None:
     ax.set_xlabel(label(name))
     ticks = np.unique(position[np.isfinite(position)])
-    if not is_numeric(values):
-        names = [_folded(words(value), max(60 // len(ticks) - 2, 14)) for value in dict.fromkeys(values)]
+    if categories:
+        names = [_folded(category, max(60 // len(ticks) - 2, 14)) for category in categories]
         ax.set_xticks(ticks, names, rotation=90 * (len(ticks) > 4), fontsize=6)
         ax.set_xlim(-0.5, len(ticks) - 0.5)
     elif len(ticks) and ticks[0] > 0 and (name == "p" or ticks[-1] >= 16 * ticks[0]):

@@ -12,7 +12,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report.columns import Columns
 from vireg.report.numbers import plural
-from vireg.report.settings import N_FORMULA, codes, label, words
+from vireg.report.settings import N_FORMULA, codes, label, short_names, words
 
 UNSOUND = ("failed", "unreliable", "not_converged")
 
@@ -48,6 +48,7 @@ class Groups:
         # A file's digest is worth showing only where nothing else tells two groups apart.
         plain = [key for key in columns.keys if not key.endswith("digest")]
         self.keys = plain if self._determine(plain, columns.keys) else columns.keys
+        self.short = short_names(value for key in self.keys for value in self.key(key))
 
     def __len__(self) -> int:
         return len(self.first)
@@ -55,9 +56,16 @@ class Groups:
     def key(self, name: str) -> Array:
         return self.columns[name][self.first]
 
+    def word(self, value: Any) -> str:
+        """A key's value, short enough to head a row or name a curve."""
+        return self.short.get(value) or words(value)
+
+    def glossary(self) -> list[str]:
+        return [f"{short} stands for {full}." for full, short in self.short.items()]
+
     def label(self, group: int, keys: list[str]) -> str:
         return ", ".join(
-            f"{label('n' if key == N_FORMULA else key)} = {words(self.columns[key][self.first[group]])}" for key in keys
+            f"{label('n' if key == N_FORMULA else key)} = {self.word(self.columns[key][self.first[group]])}" for key in keys
         )
 
     def means(self, name: str) -> Means:

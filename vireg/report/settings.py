@@ -1,6 +1,8 @@
 """The settings of a results file: the keys in which they differ, and words for what they share."""
 
-from collections.abc import Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import Any
 
@@ -13,6 +15,7 @@ from vireg.study.stored import Described
 N_FORMULA = "n_formula"  # a swept `n` as typed, which tells n = 2p from n = p² across values of p
 NOT_SETTING = {"methods", "replicates", "statistics", *METHODS}  # method options count only where they are swept
 UNSAID = [("uniform", "low", -1), ("uniform", "high", 1), ("normal", "mean", 0), ("", "intercept", True)]
+LONGEST_KEY = 26  # characters
 LABELS = {
     "sigma2": "σ²",
     "true_sigma2": "true σ²",
@@ -110,6 +113,17 @@ def _details(section: dict[str, Any]) -> str:
         if key != "kind" and value is not None and (kind, key, value) not in UNSAID
     ]
     return f" ({', '.join(said)})" if said else ""
+
+
+def short_names(values: Iterable[Any]) -> dict[Any, str]:
+    """A name for each long text among the values: its first word, numbered where that is not enough."""
+    texts = {value: re.split("[ (]", value)[0][:16] for value in values if isinstance(value, str)}
+    shared = Counter(texts.values())
+    long = [text for text in texts if len(text) > LONGEST_KEY]
+    return {
+        text: texts[text] if shared[texts[text]] == 1 and texts[text].isalpha() else f"{texts[text]}… #{index}"
+        for index, text in enumerate(long, 1)
+    }
 
 
 def caption(config: dict[str, Any], without: Sequence[str] = ()) -> list[str]:

@@ -41,7 +41,7 @@ def key_columns(groups: Groups, rows: Array, keys: Sequence[str]) -> list[Column
     shown = []
     for key in keys:
         values = groups.columns[key][rows].tolist()
-        cells = [Number(words(value)) for value in values] if is_numeric(values) else list(map(words, values))
+        cells = [Number(words(value)) for value in values] if is_numeric(values) else list(map(groups.word, values))
         shown.append(Column(label(key), cells))
     return shown
 
@@ -55,7 +55,7 @@ def row_keys(groups: Groups) -> list[str]:
 def cautions(groups: Groups) -> list[str]:
     """What a reader of any table of these runs must know."""
     columns = groups.columns
-    notes = []
+    notes = groups.glossary()
     if columns.sphere.any() and columns.has("nmf"):
         notes.append("On the sphere, nmf is TAP without its Onsager correction: no proven bound at finite p.")
     if (columns.observed & np.isnan(columns.stored.scales.yty) & np.isfinite(columns.stored.scales.baseline)).any():
