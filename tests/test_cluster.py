@@ -47,10 +47,11 @@ def test_a_worker_with_another_release_files_no_numbers(address, tmp_path, monke
     assert "but the command has" in store.read([tmp_path / "results.h5"]).methods["nmf"].note[0]
 
 
-def test_a_scheduler_that_does_not_answer_is_refused_before_any_work(tmp_path, monkeypatch):
+@pytest.mark.parametrize("form", ["tcp://127.0.0.1:{}", "tls://127.0.0.1:{}", "tpc://127.0.0.1:{}", "127.0.0.1:x{}"])
+def test_an_address_without_a_scheduler_is_refused_before_any_work(tmp_path, monkeypatch, form):
     monkeypatch.setattr(cluster, "TIMEOUT", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(InputError, match="no Dask scheduler"):
-            sweep.execute(plan(), tmp_path / "results.h5", scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+            sweep.execute(plan(), tmp_path / "results.h5", scheduler=form.format(closed.getsockname()[1]))
     assert not os.listdir(tmp_path)

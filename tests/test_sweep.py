@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 import pytest
 from kill_sweep import assert_equal, finished, kill, numbers, start, survivors
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from vireg.errors import InputError
 from vireg.methods import METHODS
@@ -246,7 +247,9 @@ def test_little_work_starts_no_worker_until_it_proves_slow(path, pretend, comput
 
 
 def test_two_workers_give_equal_numbers_though_one_is_killed(path, unbroken, two_cores, monkeypatch):
-    def new_children(before=frozenset(psutil.Process().children())):
+    before = set(psutil.Process().children())
+
+    def new_children():
         return set(psutil.Process().children()) - before
 
     on_save(monkeypatch, 2, lambda: new_children().pop().kill())
@@ -254,6 +257,28 @@ def test_two_workers_give_equal_numbers_though_one_is_killed(path, unbroken, two
     assert not new_children()
     assert_equal(numbers(path), unbroken)
     assert len(set(store.read([path]).methods["nmf"].value)) == 12  # distinct replicates
+
+
+def test_workers_use_the_right_file_contents_for_each_run(path, two_cores):
+    designs = [{"kind": "file", "path": str(path.with_name(f"{seed}.npy"))} for seed in range(2)]
+    for seed, design in enumerate(designs):
+        np.save(design["path"], np.random.default_rng(seed).normal(size=(40, 5)))
+    runs = [*(run for design in designs for run in plan(design=design, sweep={})), *plan(sweep={"p": [4]})]
+    for jobs in (1, 2):
+        assert sweep.execute(runs, path.with_name(f"{jobs}.h5"), jobs=jobs) == (12, 0, 0)
+    assert_equal(numbers(path.with_name("2.h5")), numbers(path.with_name("1.h5")))
+
+
+def test_blas_gets_no_more_threads_than_the_run(path, monkeypatch):
+    def watched(run, threads):
+        counts.update(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
+        return made_up.outcome(run)
+
+    counts = set()
+    monkeypatch.setattr(workers, "compute", watched)
+    with threadpool_limits(2):
+        sweep.execute([made_up.run()], path, jobs=1)
+    assert counts <= {1}
 
 
 def test_kills_and_ctrl_c_keep_finished_runs_and_leave_no_worker(path, unbroken):

@@ -4,8 +4,12 @@ Runs carry what their files held, and results come back to the command, which al
 the same vireg, but no shared file system. Dask itself moves the runs of a worker that dies to another.
 """
 
+import asyncio
+import logging
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -20,23 +24,36 @@ WINDOW = 2000  # runs on the scheduler at once: enough to fill a large cluster, 
 TIMEOUT = 10  # seconds to wait for the scheduler's answer
 
 
-def connect(address: str) -> Any:
-    """A Dask client, to be used as a context manager."""
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    """A Dask client. Dask's log is silenced, since whatever goes wrong is raised or stored."""
     try:
         from distributed import Client
+        from distributed.utils import silence_logging_cmgr
     except ImportError:
         raise InputError("--scheduler needs Dask: install vireg with its `cluster` extra.") from None
-    try:
-        return Client(address, timeout=TIMEOUT, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"no Dask scheduler at {address!r} ({error}). Give the address that `dask scheduler` printed."
-        ) from None
+    with silence_logging_cmgr(logging.CRITICAL):
+        try:
+            with ThreadPoolExecutor(1) as aside:  # a notebook's own thread has an event loop already
+                aside.submit(asyncio.run, _knock(address)).result()
+        except Exception as error:
+            advice = "Give the address that `dask scheduler` printed."
+            raise InputError(f"no Dask scheduler at {address!r} ({error}). {advice}") from None
+        with Client(address, timeout=TIMEOUT, set_as_default=False) as client:
+            yield client
+
+
+async def _knock(address: str) -> None:
+    """Try the address first: a Client that is given a malformed one stalls, and then hides the cause."""
+    from distributed import Security, comm
+
+    link = await comm.connect(address, timeout=TIMEOUT, **Security().get_connection_args("client"))
+    await link.close()
 
 
 def stream(runs: Sequence[Run], client: Any) -> Stream:
     """Submit the runs in order, and yield each as it ends."""
-    from distributed import KilledWorker, as_completed
+    from distributed import as_completed
 
     # Files' contents are sent once. As tasks rather than scattered data, they survive the worker that holds them.
     contents = {id(run.inputs): run.inputs for run in runs if run.inputs}
@@ -53,15 +70,21 @@ def stream(runs: Sequence[Run], client: Any) -> Stream:
     submit(WINDOW)
     for future in ended:
         run = running.pop(future)
-        if future.cancelled():
-            raise ConnectionError("the Dask scheduler was lost")
-        if (error := future.exception()) is None:
-            yield run, future.result()
-        elif isinstance(error, KilledWorker):
-            yield run, workers.failure(run, "each Dask worker that took it died, perhaps for lack of memory")
-        else:
-            yield run, workers.failure(run, f"on a Dask worker: {error!r}")
+        yield run, _gather(run, future)
         submit(1)
+
+
+def _gather(run: Run, future: Any) -> Finished:
+    from distributed import KilledWorker
+
+    try:
+        return future.result()
+    except KilledWorker:
+        return workers.failure(run, "each Dask worker that took it died, perhaps for lack of memory")
+    except Exception as error:
+        if future.status == "error":
+            return workers.failure(run, f"on a Dask worker: {error!r}")
+        raise ConnectionError("the Dask scheduler was lost") from error
 
 
 def _perform(bare: bytes, inputs: dict[str, Any], release: str) -> Finished:

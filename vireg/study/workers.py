@@ -38,6 +38,7 @@ class Finished(NamedTuple):
     versions: dict[str, str]  # of the process that computed it
 
 
+Request = tuple[Run, bool, int]  # a run, whether it has the inputs of the one before, and its threads
 Stream = Generator[tuple[Run, Finished], None, None]
 
 
@@ -71,9 +72,7 @@ def stream(runs: Sequence[Run], jobs: int | None) -> Stream:
     alone = worker_count(runs, cores, memory) == 1
     while waiting and (alone or len(waiting) == 1 or time.monotonic() < deadline):
         run = waiting.popleft()
-        with _blas().limit(limits=cores):
-            finished = perform(run, cores)
-        yield run, finished
+        yield run, _limited(run, cores)
     if waiting:
         yield from _pooled(waiting, cores, memory)
 
@@ -137,13 +136,15 @@ class Worker:
         self.start()
 
     def start(self) -> None:
+        self.inputs: dict[str, Any] | None = None
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         pipe = subprocess.PIPE
         self.process = subprocess.Popen([sys.executable, "-P", "-c", SERVE], stdin=pipe, stdout=pipe, env=environment)
         self.requests, self.replies = cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
 
     def call(self, run: Run, threads: int) -> Finished:
-        _send((run, threads), self.requests)
+        same, self.inputs = run.inputs is self.inputs, run.inputs  # a file's contents are sent, and factored, once
+        _send((replace(run, inputs={}) if same else run, same, threads), self.requests)
         return pickle.load(self.replies)
 
     def stop(self) -> int:
@@ -162,17 +163,18 @@ def serve() -> None:
     """A worker's life."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that a library's printing cannot garble a reply
-    requests: SimpleQueue[tuple[Run, int]] = SimpleQueue()
+    requests: SimpleQueue[Request] = SimpleQueue()
     threading.Thread(target=_listen, args=[requests.put], daemon=True).start()
+    inputs: dict[str, Any] = {}
     with suppress(BrokenPipeError):
         while True:
-            run, threads = requests.get()
-            _blas().limit(limits=threads)
-            _send(perform(run, threads), replies)
+            run, same_inputs, threads = requests.get()
+            inputs = inputs if same_inputs else run.inputs
+            _send(_limited(replace(run, inputs=inputs), threads), replies)
     os._exit(0)
 
 
-def _listen(deliver: Callable[[tuple[Run, int]], None]) -> None:
+def _listen(deliver: Callable[[Request], None]) -> None:
     """Pass on requests; end the process, even in mid-run, when the parent is gone."""
     requests = os.fdopen(os.dup(0), "rb")
     try:
@@ -187,9 +189,16 @@ def _send(message: object, pipe: IO[bytes]) -> None:
     pipe.flush()
 
 
+def _limited(run: Run, threads: int) -> Finished:
+    """`perform` with as many BLAS threads, or the fewer that the user's environment set."""
+    blas = _blas()
+    with blas.limit(limits=min([threads, *(library.num_threads for library in blas.lib_controllers)])):
+        return perform(run, threads)
+
+
 @cache
 def _blas() -> Any:
     import scipy.linalg  # noqa: F401  (SciPy has a BLAS of its own, and only a loaded one can be limited)
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
