@@ -55,7 +55,7 @@ def load(path: Path) -> dict[str, Array]:
 def real(values: Any, name: str, dimensions: int, missing: bool = False) -> Array:
     """A finite float64 array; or one with NaN, if cells may be `missing`. A single row or column is a vector."""
     if np.ma.isMaskedArray(values):
-        values = values.astype(float).filled(np.nan)
+        values = np.ma.filled(values.astype(float), np.nan)
     try:
         array = np.asarray(values)
     except ValueError:

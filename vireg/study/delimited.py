@@ -8,7 +8,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -102,13 +102,17 @@ def lines(file: TextIO, source: str) -> Iterator[str]:
         yield line.removeprefix("\ufeff")
 
 
-def rows(text: Iterator[str], separator: str) -> Iterator[Row]:
-    """Split as pandas does. A quoted cell may take further lines; csv.Error means that it never ends."""
-    if separator == " ":
-        text = (line.replace("\t", " ").strip(" \n") + "\n" for line in text)
+def rows(text: Iterator[str], separator: str, only: Container[int] | None = None) -> Iterator[Row]:
+    """Split as pandas does. A quoted cell may take further lines; csv.Error means that it never ends.
+
+    Splitting is slow, so rows other than `only` may come with no cells.
+    """
     for number, line in enumerate(text, 1):
-        if '"' in line or separator == " ":
-            yield number, next(csv.reader(chain([line], text), delimiter=separator, skipinitialspace=True))
+        if only is not None and number not in only and line.count('"') % 2 == 0:
+            yield number, []
+        elif '"' in line or separator == " ":
+            first = line.replace("\t", " ").strip(" \n") + "\n" if separator == " " else line
+            yield number, next(csv.reader(chain([first], text), delimiter=separator, skipinitialspace=True))
         else:
             yield number, line.split(separator)
 

@@ -206,7 +206,9 @@ def _empty_rows(path: Path, keys: TextKeys, layout: Layout, suspects: set[int] |
     last = suspects.stop if isinstance(suspects, range) else max(suspects, default=0)
     with delimited.open_text(path, keys.encoding) as file:
         try:
-            for number, row in islice(delimited.rows(delimited.lines(file, path.name), layout.separator), last):
+            for number, row in islice(
+                delimited.rows(delimited.lines(file, path.name), layout.separator, suspects), last
+            ):
                 if number not in suspects or number in skipped:
                     continue
                 if not any(cell.strip() for cell in row):
