@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+BLOCK = 64  # coordinates whose fields come from one matrix product
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 

@@ -8,15 +8,16 @@ class Method(NamedTuple):
     needs_data: bool = True  # if not, it takes a Setting in place of a Problem
     random: bool = False  # if so, it takes `rng`
     options: tuple[str, ...] = ()
+    matrices: int = 0  # the dense p × p arrays that it cannot do without
 
 
 METHODS = {
-    "nmf": Method(1),
+    "nmf": Method(1, options=("checks",)),
     "tap": Method(1),
-    "ep": Method(1),
+    "ep": Method(1, matrices=4),
     "exact": Method(1),
     "ais": Method(1, random=True, options=("se", "budget", "start")),
-    "sis": Method(1, random=True, options=("se", "budget")),
+    "sis": Method(1, random=True, options=("se", "budget"), matrices=5),
     "limit": Method(1, needs_data=False),
     "replica": Method(1, needs_data=False),
 }

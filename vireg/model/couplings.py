@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vireg.compiled import BLOCK
 from vireg.model.arrays import Array
 
-BLOCK = 64  # coordinates whose fields come from one matrix product
 LARGEST_DENSE = 12_000  # the largest p at which a p × p matrix (1.2 GB) is formed from a cheaper coupling
 
 

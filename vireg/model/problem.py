@@ -100,8 +100,9 @@ class Problem:
         self.setting, self.data, self.truth = setting, data, truth
         self.prior, self.sigma2, self.p, self.n = setting.prior, setting.sigma2, len(data.xty), data.n
         self.h, self.d = data.xty / self.sigma2, data.diagonal / self.sigma2
-        self._shared: dict[Any, tuple[Any, dict[Any, float]]] = {}
-        self.reused: dict[Any, float] = {}  # the seconds of each piece of shared work that the current method has used
+        self._shared: dict[Any, tuple[Any, set[Any]]] = {}
+        self.seconds: dict[Any, float] = {}  # of each piece of shared work, less the pieces that it needed
+        self.reused: set[Any] = set()  # the pieces that the current method has needed
 
     @cached_property
     def given_coupling(self) -> Coupling:
@@ -126,12 +127,13 @@ class Problem:
     def shared(self, function: Callable[["Problem"], T]) -> T:
         """function(self), computed once. `reused` lets each method that needs it be charged for its time."""
         if function not in self._shared:
-            start, outer, self.reused = time.perf_counter(), self.reused, {}
+            start, earlier = time.perf_counter(), sum(self.seconds.values())
+            outer, self.reused = self.reused, set()
             try:
-                value = function(self)
-                self._shared[function] = value, {**self.reused, function: time.perf_counter() - start}
+                self._shared[function] = function(self), self.reused | {function}
             finally:
                 self.reused = outer
-        value, seconds = self._shared[function]
-        self.reused |= seconds
+            self.seconds[function] = time.perf_counter() - start - (sum(self.seconds.values()) - earlier)
+        value, needs = self._shared[function]
+        self.reused |= needs
         return value

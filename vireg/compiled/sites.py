@@ -1,0 +1,108 @@
+"""One coordinate across 32 chains: c(θ, d), and a draw from the tilted prior. The tables are those of `tilts`.
+
+A draw is an increasing function of its uniform number, which is what lets a lattice beat independent draws.
+"""
+
+import math
+from typing import Any
+
+from vireg.compiled import inlined, routine
+from vireg.compiled.lanes import WIDTH, Values, double, like, load, single, some, sqrt, store, where
+from vireg.compiled.special import exp, log, quantile, tail
+
+Table = Any
+ROOT_TWO_PI = math.sqrt(2 * math.pi)
+FAR = 4.0  # standard deviations between the mode and the interval, past which `quantile` would cancel
+
+
+@routine
+def _far_draw(near: Values, log_tail: Values) -> Values:
+    """The z with log P(Z > near + z) + near²/2 = log_tail, for large `near`, by Newton's method."""
+    z = like(near, 0)
+    for _ in range(3):
+        scaled = tail(near + z)
+        excess, hazard = log(scaled) - z * (near + z / 2) - log_tail, (1 / ROOT_TWO_PI) / scaled
+        z += 2 * excess / (hazard + sqrt(max(hazard * hazard + 2 * excess, 0)))
+    return z
+
+
+@routine
+def _piece(pieces: Table, k: int, theta: Values, d: float, u: Values, draw: bool) -> tuple[Values, Values, Values]:
+    """A tilted piece's mass, as exp(first value) × second value, and if asked a draw."""
+    low, high = max(pieces[k, 0], -1e15), min(pieces[k, 1], 1e15)
+    theta, d = theta + pieces[k, 3], max(d + pieces[k, 4], 1e-10 / pieces[k, 5] ** 2)
+    root = math.sqrt(d)
+    sd = 1 / root
+    peak = min(max(theta * (sd * sd), low), high)
+    height = pieces[k, 2] + peak * (theta - d / 2 * peak)
+    if low == -1e15 and high == 1e15:
+        if draw:
+            z = quantile(log(min(u, 1 - u)))
+            peak += sd * where(u < 0.5, -z, z)
+        return height, like(theta, ROOT_TWO_PI * sd), peak
+    # In standard deviations from the mode, and mirrored if need be, the interval is [near, far] with |near| ≤ far.
+    past_high, past_low = theta * sd - high * root, low * root - theta * sd
+    near, far = max(past_high, past_low), -min(past_high, past_low)
+    outside = near > 0
+    right = like(theta, 0)  # the tails beyond each end, and the mass between, all over the density at the peak
+    if low > -1e15 and high < 1e15:
+        right = tail(far) * exp(-0.5 * where(outside, (high - low) * root * (far + near), far * far))
+    edge = tail(abs(near))
+    left = where(outside, 0, edge * exp(-0.5 * near * near))
+    mass = where(outside, edge, 1 - left) - right
+    if draw:
+        mirrored = past_high > past_low
+        above, below = right + where(mirrored, u, 1 - u) * mass, left + where(mirrored, 1 - u, u) * mass
+        backwards = (near <= 0) & (below < above)
+        log_tail, origin = log(where(backwards, below, above)), max(near, 0)
+        z = quantile(log_tail - 0.5 * origin * origin) - origin
+        if some(near > FAR):
+            z = where(near > FAR, _far_draw(max(near, FAR), log_tail), z)
+        z = where(backwards, -z, z)
+        peak = min(max(peak + sd * where(mirrored, -z, z), low), high)
+    return height, ROOT_TWO_PI * sd * mass, peak
+
+
+@inlined
+def _site(atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw: bool, work: Table) -> Any:
+    count, parts = atoms.shape[1], atoms.shape[1] + len(pieces)
+    if count == 0 and parts == 1:
+        height, mass, b = _piece(pieces, 0, theta, d, u, draw)
+        return height + log(mass), b
+    top = like(theta, -3e38)
+    for k in range(parts):
+        if k < count:
+            height, mass = atoms[0, k] * theta + (atoms[1, k] - d * atoms[0, k] ** 2 / 2), like(theta, 1)
+        else:
+            height, mass, _ = _piece(pieces, k - count, theta, d, u, False)
+        top = max(top, height)
+        store(work, 2 * k * WIDTH, height)
+        store(work, (2 * k + 1) * WIDTH, mass)
+    total = like(theta, 0)
+    for k in range(parts):  # each part's row of `work` becomes the mass before it and its own
+        mass = load(work, (2 * k + 1) * WIDTH) * exp(load(work, 2 * k * WIDTH) - top)
+        store(work, 2 * k * WIDTH, total)
+        store(work, (2 * k + 1) * WIDTH, mass)
+        total += mass
+    b, u = like(theta, 0), u * total
+    for k in range(parts if draw else 0):
+        rest, mass = u - load(work, 2 * k * WIDTH), load(work, (2 * k + 1) * WIDTH)
+        chosen = (rest >= 0) & (rest <= 1.001 * mass) & (mass > 0)
+        if k < count:
+            b = where(rest >= 0, atoms[0, k], b)
+        elif some(chosen):
+            within = min(max(rest / mass, 1e-15), 1 - 6e-8)
+            b = where(chosen, _piece(pieces, k - count, theta, d, within, True)[2], b)
+    return top + log(total), b
+
+
+@routine
+def site(prior: Any, theta: Values, d: float, u: Values, draw: bool, rough: bool) -> tuple[Values, Values]:
+    """c and, if asked, a draw. `rough` allows single precision, where a piece's mass does not cancel in it."""
+    atoms, pieces, single_work, double_work = prior
+    for k in range(len(pieces)):
+        rough = rough and (d + pieces[k, 4]) * pieces[k, 5] ** 2 > 0.25
+    if rough:
+        c, b = _site(atoms, pieces, single(theta), d, min(max(single(u), 6e-8), 1 - 6e-8), draw, single_work)
+        return double(c), double(b)
+    return _site(atoms, pieces, theta, d, min(max(u, 1e-16), 1 - 1e-15), draw, double_work)

@@ -1,0 +1,93 @@
+"""Expectation propagation, also known as adaptive TAP: an approximation to log Z for any design.
+
+Each prior factor gives way to a Gaussian site exp(g_i b − λ_i b²/2). With P = J + diag(λ), m = P⁻¹(h + g) and
+s = diag(P⁻¹), coordinate i's cavity is d̃ = 1/s − λ, θ̃ = m/s − g. The sites are updated until m and s are the mean
+and variance of the prior tilted by its cavity, and then
+
+    L ≈ (h + g)ᵀm/2 − ½ log det P + Σ [c(θ̃_i, d̃_i) − m_i²/2s_i − ½ log s_i]
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from vireg.methods.diagnostics import certified
+from vireg.methods.nmf import mean_field
+from vireg.methods.result import Result
+from vireg.methods.summaries import product_summary
+from vireg.model.arrays import Array
+from vireg.model.problem import Problem
+
+TOLERANCE = 1e-4  # of the moments, in standard deviations; the value's error is of second order in it
+
+
+@dataclass(frozen=True)
+class Fit:
+    value: float
+    sites: Array  # two rows: g and λ
+    cavity: Array  # two rows: θ̃ and d̃
+    residual: float
+    update: Array  # the sites that an undamped step would give
+
+
+def ep(problem: Problem) -> Result:
+    fit, setting = problem.shared(propagate), problem.setting
+    statistics, coefficients = product_summary(
+        problem.prior, fit.cavity[0], fit.cavity[1], problem.truth, setting.positions, setting.statistics
+    )
+    if fit.residual > TOLERANCE:
+        note = f"the moments still differ by {fit.residual:.1g} standard deviations; use sis or ais"
+        return Result("not_converged", fit.value, note=note)
+    if fit.value < mean_field(problem).value - 0.01:
+        return Result("unreliable", fit.value, note="it lies under mean field's lower bound; use sis or ais")
+    if mean_field(problem).count > 1:
+        return Result(
+            "unreliable", fit.value, note="mean field has several optima, and it can follow only one; use ais"
+        )
+    note = "" if problem.shared(certified) else "without the certificate it may have missed other modes"
+    return Result("ok", fit.value, note=note, statistics=statistics, coefficients=coefficients)
+
+
+def propagate(problem: Problem) -> Fit:
+    """Parallel updates from the prior's sites, damped more whenever they overshoot."""
+    most = 1.0 if problem.shared(certified) else 0.5
+    damping, precision = most, problem.precision()
+    best = fit = _fit(problem, precision, prior_sites(problem))
+    for _ in range(int(np.clip(1e11 / problem.p**3, 20, 300))):
+        if fit.residual <= TOLERANCE:
+            break
+        before, fit = fit, _fit(problem, precision, fit.sites + damping * (fit.update - fit.sites))
+        damping = min(1.2 * damping, most) if fit.residual < before.residual else max(0.7 * damping, 0.15)
+        best = min(best, fit, key=lambda candidate: candidate.residual)
+    return best
+
+
+def prior_sites(problem: Problem) -> Array:
+    """The sites with the prior's own mean and variance."""
+    return np.outer([problem.prior.mean, 1.0], np.full(problem.p, 1 / (problem.prior.variance or 1.0)))
+
+
+def factor(precision: Array, lam: Array) -> Array:
+    """The lower Cholesky factor of precision + diag(λ)."""
+    matrix = precision.copy()
+    matrix[np.diag_indices(len(lam))] += lam
+    lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+    if failed:
+        raise ArithmeticError("XᵀX/σ² is singular to rounding at the prior's scale; rescale the columns or the prior")
+    return lower
+
+
+def _fit(problem: Problem, precision: Array, sites: Array) -> Fit:
+    (g, lam), prior_precision = sites, 1 / (problem.prior.variance or 1.0)
+    inverse = lapack.dtrtri(factor(precision, lam), lower=True, overwrite_c=True)[0]
+    m, s = (inverse @ (problem.h + g)) @ inverse, np.einsum("ij,ij->j", inverse, inverse)
+    theta, d = m / s - g, np.maximum(1 / s - lam, 0.0)
+    c, mean, variance, _ = problem.prior.tilt(theta, d)
+    log_integral = (m * (problem.h + g - m / s) / 2 + np.log(inverse.diagonal()) + c - np.log(s) / 2).sum()
+    # A tilt that settles on one atom has no variance, and a negative λ would make some later cavity improper.
+    variance = np.maximum(variance, 1e-4 / (problem.d + prior_precision))
+    new_lam = np.maximum(1 / variance - d, 1e-3 * prior_precision)
+    residual = max(np.abs((mean - m) / np.sqrt(s)).max(), np.abs(s * (d + new_lam) - 1).max())
+    update = np.array([mean * (d + new_lam) - theta, new_lam])
+    return Fit(float(problem.scales.log_z(log_integral)), sites, np.array([theta, d]), float(residual), update)

@@ -1,0 +1,102 @@
+"""Posterior summaries from a sampler's final states, averaged through each coordinate's conditional law.
+
+Standard errors come from a jackknife over folds of whole groups, which are independent.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from vireg.methods.nmf import mean_field, objective
+from vireg.methods.sampler import draw_tilted
+from vireg.methods.summaries import integrands, moment_terms, with_coverage
+from vireg.methods.weights import log_mean
+from vireg.model.arrays import Array
+from vireg.model.priors import Unresolved
+from vireg.model.problem import Problem
+
+FOLDS = 16
+# The standard errors to reach: of a mean, in posterior standard deviations; of an inclusion probability; and of
+# `distance` and `mse`, relative to `distance`.
+MEAN_ERROR, INCLUSION_ERROR, STATISTIC_ERROR = 0.05, 0.01, 0.005
+
+
+@dataclass(frozen=True)
+class Posterior:
+    statistics: dict[str, float]
+    coefficients: dict[str, Array]
+    shortfall: float  # the factor by which the states fall short of the errors above
+
+
+def summarise(problem: Problem, log_w: Array, states: Array, rng: np.random.Generator) -> Posterior:
+    """Use as many of each group's states as the errors above need."""
+    by_group = log_mean(log_w, axis=1)
+    weights = np.exp(by_group - by_group.max()) + 1e-100
+    needs_draws = problem.truth is not None or problem.setting.statistics
+    used = max(min(1024 if needs_draws else 128, 2**21 // problem.p) // len(states), 1)
+    while True:
+        posterior = _summarise(problem, weights, states[:, :used], rng)
+        if posterior.shortfall <= 1 or used >= states.shape[1]:
+            return posterior
+        used = int(used * max(2, 1.3 * posterior.shortfall))
+
+
+def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.Generator) -> Posterior:
+    weights = weights / weights.sum()
+    folds = [_sums(problem, weights[k::FOLDS], states[k::FOLDS], rng) for k in range(FOLDS)]
+    sums = {name: sum(fold[name] for fold in folds) for name in folds[0]}
+    statistics, coefficients = _from_averages(problem, sums)
+    squares = dict.fromkeys([*statistics, " mean", " inclusion"], 0.0)
+    for k, fold in enumerate(folds):
+        rest = max(1 - weights[k::FOLDS].sum(), 1e-12)
+        others, theirs = _from_averages(problem, {name: (sums[name] - fold[name]) / rest for name in sums})
+        for name in statistics:
+            squares[name] += (others[name] - statistics[name]) ** 2
+        for name in "mean", "inclusion":
+            squares[" " + name] += (theirs[name] - coefficients[name]) ** 2
+    errors = {name: np.sqrt(square) for name, square in squares.items()}
+    # A coefficient that is nearly always 0 has next to no spread, so judge it by what the data could resolve.
+    spread = np.maximum(coefficients["sd"], (problem.d + 1 / (problem.prior.variance or 1.0)) ** -0.5)
+    ratios = [np.max(errors[" mean"] / spread) / MEAN_ERROR, np.max(errors[" inclusion"]) / INCLUSION_ERROR]
+    if problem.truth is not None:
+        scale = STATISTIC_ERROR * max(statistics["distance"], float(np.mean(spread**2)))
+        ratios.append(max(errors["distance"], errors["mse"]) / scale)
+        statistics["mse"] = max(statistics["mse"] - float(np.mean(squares[" mean"])), 0.0)  # the noise's own share
+    statistics |= {f"{name}_se": float(errors[name]) for name in statistics}
+    return Posterior(statistics, coefficients | {"mean_se": errors[" mean"]}, float(max(ratios)) ** 2)
+
+
+def _from_averages(problem: Problem, averages: dict[str, Array]) -> tuple[dict[str, float], dict[str, Array]]:
+    shift, square, zero = (averages[name] for name in (" shift", " square", " zero"))
+    terms, coefficients = moment_terms(mean_field(problem).mean + shift, square - shift**2, zero, problem.truth)
+    terms |= with_coverage({name: average for name, average in averages.items() if not name.startswith(" ")})
+    return {name: float(np.mean(term)) for name, term in terms.items()}, coefficients
+
+
+def _sums(problem: Problem, weights: Array, states: Array, rng: np.random.Generator) -> dict[str, Array]:
+    """Weighted sums over these groups' states. The names of the conditional moments start with a space."""
+    weights, states = np.repeat(weights / states.shape[1], states.shape[1]), states.reshape(-1, problem.p)
+    optimum, setting, sums = mean_field(problem), problem.setting, {}
+    b0 = np.full(problem.p, np.nan) if problem.truth is None else problem.truth
+    height = max(2**20 // problem.p, 1)
+    for part in (slice(first, first + height) for first in range(0, len(states), height)):
+        theta = problem.h - (problem.coupling @ states[part].T.astype(float)).T
+        tilt = problem.prior.tilt(theta, problem.d)
+        shift = tilt.mean - optimum.mean
+        values = {" shift": shift, " square": shift**2 + tilt.variance, " zero": tilt.zero}
+        bound = objective(problem, theta, tilt, problem.h - (problem.coupling @ tilt.mean.T).T)
+        values["conditional_gap_per_p"] = (optimum.value - bound) / problem.p
+        if problem.truth is not None or setting.statistics:
+            values |= integrands(_redraw(problem, theta, rng), b0, setting.positions, setting.statistics)
+        for name, value in values.items():
+            sums[name] = sums.get(name, 0.0) + weights[part] @ value
+    return sums
+
+
+def _redraw(problem: Problem, theta: Array, rng: np.random.Generator) -> Array:
+    """Each coordinate from its conditional law. A curve's atoms are set close enough to stand for its quantiles."""
+    try:
+        prior = problem.prior.resolved(16 * np.maximum(problem.d, 16 / problem.prior.variance), theta)
+    except Unresolved:
+        prior = problem.prior.resolved(problem.d, theta)
+    return draw_tilted(prior, theta, problem.d, rng)

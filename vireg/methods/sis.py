@@ -1,0 +1,85 @@
+"""Sequential importance sampling from a Gaussian approximation, such as expectation propagation's.
+
+With sites (g, λ), factor P = J + diag(λ) as RᵀR, R lower triangular, and let m = P⁻¹(h + g). Each coordinate in turn
+is drawn from the true prior, tilted by the Gaussian's law for it given those before:
+
+    q = R_ii²     μ = m_i − Σ_{j<i} R_ij (β_j − m_j)/R_ii
+    log w += c(qμ − g_i, q − λ_i) − qμ²/2          β_i ~ π tilted by (qμ − g_i, q − λ_i)
+
+Starting log w at (h + g)ᵀm/2, mean(w) is unbiased for e^L whatever the sites. Fitted sites can settle on one mode, so
+they are used only where mean field is certified; otherwise the sites are the prior's own.
+"""
+
+import numpy as np
+from scipy.linalg import cho_solve
+
+from vireg.methods.diagnostics import certified
+from vireg.methods.ep import factor, prior_sites, propagate
+from vireg.methods.estimation import Plan, contradiction, sample, to_result
+from vireg.methods.result import Result
+from vireg.methods.sampler import ONE_SWEEP, Path, Sampler, default_budget
+from vireg.methods.weights import log_mean, spread
+from vireg.model.arrays import Array
+from vireg.model.couplings import Dense
+from vireg.model.problem import Problem
+
+RESAMPLE_ABOVE = 2.0  # the weights' spread
+SEARCH = 1e7  # coordinate updates that a run from the prior's sites spends at least, in search of rare modes
+
+
+def sis(
+    problem: Problem, rng: np.random.Generator, threads: int = 1, se: float | None = None, budget: int | None = None
+) -> Result:
+    fitted = problem.shared(certified)
+    path = _from_fit(problem) if fitted else _from_prior(problem)
+    budget = budget or default_budget(problem, path.coupling)
+    sampler = Sampler(problem, path, rng, threads, budget)
+    pilot = sampler.run(ONE_SWEEP, int(np.clip(4000 / problem.p, 4, 32))).log_w
+    resample = spread(pilot) > RESAMPLE_ABOVE
+    plan = Plan(ONE_SWEEP, pilot, 2 * resample, max(8192 * resample, 0 if fitted else SEARCH / problem.p))
+    outcome = sample(sampler, plan, se)
+    found = outcome.estimate
+    slack = 5 + (float(pilot.var()) if resample else found.spread)
+    doubt = found.doubt or contradiction(sampler, found, slack, lambda states: _weigh(sampler, states))
+    if not doubt and problem.setting.well_specified and _weigh(sampler, problem.truth[None]) > found.value + slack:
+        doubt = "the chains miss the mode of the true coefficients"
+    return to_result(outcome, doubt, "try `ais` or `exact`", budget, {})
+
+
+def _from_fit(problem: Problem) -> Path:
+    """The least Gaussian coordinates go first, where their fields vary least."""
+    fit = problem.shared(propagate)
+    theta, d = fit.cavity
+    sd = np.sqrt(problem.prior.tilt(theta, d).variance + 1e-4 / (problem.d + 1 / (problem.prior.variance or 1.0)))
+    low, middle, high = (
+        problem.prior.tilt(theta + np.outer([-1, 0, 1], np.minimum(1 / sd, np.sqrt(problem.d))), d).variance / sd**2
+    )
+    bend = (high - low) ** 2 / 4 + (high + low - 2 * middle) ** 2
+    return _path(problem, fit.sites, bend)
+
+
+def _from_prior(problem: Problem) -> Path:
+    """The coordinates that the data move furthest go first."""
+    sites = prior_sites(problem)
+    mean = cho_solve((factor(problem.precision(), sites[1]), True), problem.h + sites[0], check_finite=False)
+    return _path(problem, sites, np.abs(mean - problem.prior.mean))
+
+
+def _path(problem: Problem, sites: Array, priority: Array) -> Path:
+    backwards = np.argsort(np.round(priority / (priority.max() + 1e-300), 6), kind="stable")
+    (g, lam), h = sites[:, backwards], problem.h[backwards]
+    lower = factor(problem.precision().take(backwards, 0).take(backwards, 1), lam)
+    m, q = cho_solve((lower, True), h + g, check_finite=False), lower.diagonal() ** 2
+    matrix = (lower * lower.diagonal()).T[::-1, ::-1].copy()  # diag(R)·R, of which the sweep reads only j < i
+    np.fill_diagonal(matrix, 0.0)
+    tilt = np.array([q * m - g, np.maximum(q - lam, 0.0)])[:, ::-1]
+    constant = problem.scales.log_z(m @ (h + g - q * m) / 2)
+    return Path(Dense(matrix), m[::-1], tilt, tilt, constant, 0.5 / q[::-1], backwards[::-1], antithetic=True)
+
+
+def _weigh(sampler: Sampler, states: Array) -> float:
+    """The typical log weight of chains that end at these states."""
+    path = sampler.path
+    below = (path.coupling @ (states[:, path.order] - path.centre).T).T
+    terms = sampler.prior.tilt(path.end[0] - below, path.end[1]).c + below * (path.centre - path.square * below)
+    return path.constant - float(log_mean(-terms.sum(1)))
