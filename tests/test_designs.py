@@ -90,7 +90,7 @@ def test_the_comparison_of_laws_notices_a_wrong_n():
         lambda t, x: 0.5 / np.sqrt(t) + 0 * x,
         lambda t, x: 90.0 * (np.abs(t - x) < 0.004),
         lambda t, x: 300.0 * (x == 0.5) + 0 * t,
-        lambda t, x: 1 + 200.0 * (np.abs(t - 0.3025) < 0.001) * (np.abs(x - 0.4) < 0.09),  # the survey misses this
+        lambda t, x: 1 + 200.0 * (np.abs(t - 0.3035) < 0.001) * (np.abs(x - 0.4) < 0.09),  # the survey misses this
     ],
 )
 def test_bernoulli_counts_match_their_expectations(intensity):
@@ -107,10 +107,28 @@ def test_bernoulli_counts_match_their_expectations(intensity):
 
 
 def test_a_probability_above_one_that_the_survey_misses_is_refused_by_the_draw():
-    design = Bernoulli(lambda t, x: 1 + 400.0 * (np.abs(t - 0.3025) < 0.001) * (np.abs(x - 0.4) < 0.09))
+    design = Bernoulli(lambda t, x: 1 + 400.0 * (np.abs(t - 0.3035) < 0.001) * (np.abs(x - 0.4) < 0.09))
     assert design.shape(300, 20_000) == (300, 20_000)
     with pytest.raises(InputError, match="intensity is 401"):
         design.draw(np.ones(300), 20_000, 1.0, np.random.default_rng(0))
+
+
+def test_a_tall_peak_in_few_rows_costs_few_evaluations():
+    cells = []
+
+    def intensity(t, x):
+        cells.append(np.broadcast(t, x).size)
+        return 1 + 999.0 * (t <= 1e-5) + 0 * x
+
+    data = Bernoulli(intensity).draw(np.ones(1000), 300_000, 1.0, np.random.default_rng(0))
+    assert whole_gram(data).min() * 300 == pytest.approx(3)  # the first three rows are full
+    assert sum(cells) < 0.02 * 1000 * 300_000
+
+
+def test_a_peak_that_only_a_visit_to_every_cell_would_trace_is_refused():
+    design = Bernoulli(lambda t, x: 1 + 5e4 * (np.abs(t - x) < 2e-5))
+    with pytest.raises(InputError, match="narrow peak"):
+        design.draw(np.ones(10**5), 10**7, 1.0, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(

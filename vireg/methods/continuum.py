@@ -116,12 +116,18 @@ class Grid(Slice):
         largest = self.model.prior.largest_variance(self.d[:, 0, 0])
         return bool(self.dx * largest @ np.sum(self.kernel.negative**2, axis=1) < self.model.sigma2)
 
-    def optima(self, start: Array) -> list[Point]:
-        """The distinct local optima, ordered by v, that are reached from `start` or, uncertified, from several v."""
+    def flat(self, point: Point) -> bool:
+        """Whether rounding hides where on a plateau in v this optimum lies."""
+        if not self.kernel.negative.size:
+            return False
+        return bool(np.linalg.eigvalsh(point.hessian)[0] < 1e-6 / self.scale**2 + 1e-11 / self.model.sigma2)
+
+    def optima(self, starts: list[Array], search: bool) -> list[Point]:
+        """The distinct local optima, ordered by v, from these starts and, to `search`, from a wide range of v."""
         if self.certified():
-            return [self._ascend(start)]
-        offsets = np.linspace(-3, 3, 12)[:, None] * self.scale * (self.signs < 0)
-        points = [self._ascend(at) for at in (start, 0 * start, *(self.target + offsets))]
+            return [self._ascend(starts[0])]
+        offsets = np.linspace(-3, 3, 12 * search)[:, None] * self.scale * (self.signs < 0)
+        points = [self._ascend(at) for at in (*starts, *(self.target + offsets))]
         peaks = [point for point in points if np.linalg.eigvalsh(point.hessian)[0] >= 0] or points
         peaks.sort(key=lambda point: point.at[-1])
         return [b for i, b in enumerate(peaks) if i == 0 or b.at[-1] - peaks[i - 1].at[-1] > 1e-4 * self.scale]

@@ -28,10 +28,11 @@ from vireg.model.priors import Prior, Sphere
 from vireg.model.problem import Setting
 
 TOLERANCE = 1e-7  # relative, for numbers above 1
-STATISTICS_TOLERANCE = 3e-4  # they may jump, as coverage does
+STATISTICS_TOLERANCE = 1e-3  # they may jump, as coverage does
 TALL = 10  # the smallest n/p that passes for p ≪ n
 _MAX_POINTS = 2**19
 _MAX_FACTORS = 512
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 Statistics = tuple[tuple[str, Formula], ...]
 
@@ -48,6 +49,8 @@ def limit(setting: Setting) -> Result:
         design = Spiked(())
     if design is None or not design.has_limit:
         return Result("skipped", note="the limit is known for the spiked, bernoulli, anova and iid gaussian designs")
+    if isinstance(prior, Sphere):
+        return Result("skipped", note="the limit is for product priors; for the sphere, use replica")
     signal = prior if setting.signal is None else setting.signal
     model = Model(design, prior, normal() if isinstance(signal, Sphere) else signal, setting.sigma2, setting.noise_sd)
     statistics = tuple(setting.statistics.items())
@@ -55,8 +58,6 @@ def limit(setting: Setting) -> Result:
     probe = np.array([0.137, 0.519, 0.883])
     key = _features(model, probe).tobytes() + _statistic_features(model, statistics, probe).tobytes()
     result, solution = _solve(model, statistics, key)
-    if solution is None:
-        return result
     notes = [result.note] if result.note else []
     if design.needs_tall and setting.n < TALL * setting.p:
         notes.append(f"outside the theorem's range: it needs p ≪ n, and n/p is {setting.n / setting.p:.3g}")
@@ -66,49 +67,55 @@ def limit(setting: Setting) -> Result:
         result,
         note="; ".join(notes),
         statistics=dict(result.statistics),
-        coefficients={"mean": _means(solution, setting.positions)},
+        coefficients={"mean": _means(solution, setting.positions)} if solution else {},
         arrays={name: array.copy() for name, array in result.arrays.items()},
     )
 
 
 @lru_cache(maxsize=32)
 def _solve(model: Model, statistics: Statistics, key: bytes) -> tuple[Result, _Solution | None]:
-    """All that does not depend on p and n."""
+    """All that does not depend on p and n, and the solution if there is just one."""
     x = quadrature.gauss_rule(np.linspace(0, 1, 65))[0]
     if not np.isfinite(_features(model, x)).all() or (model.design.kernel(x).psi < 0).any():
         return Result("skipped", note="the signal or the design is undefined between the points i/p"), None
     solution, error = _refine(model, quadrature.fit_mesh(lambda x: _features(model, x), start=128))
+    grid, best, others = solution
+    status, notes = _judge(solution, error)
+    if grid.flat(best) or not all(_above(best, other) for other in others):
+        notes.append("several optimisers tie, so the posterior has no single limit and no statistics are given")
+        return Result(status, best.value, note="; ".join(notes)), None
     values, changes = _statistics(solution, statistics)
-    status, notes = _judge(solution, error, changes)
-    arrays = _optimiser(solution)
-    return Result(status, solution.best.value, note="; ".join(notes), statistics=values, arrays=arrays), solution
+    notes += [f"{name} is good only to about {c:.0e}" for name, c in changes.items() if not c < STATISTICS_TOLERANCE]
+    return Result(status, best.value, note="; ".join(notes), statistics=values, arrays=_optimiser(solution)), solution
 
 
 def _refine(model: Model, mesh: Array) -> tuple[_Solution, float]:
     """The solution on a grid that is fine enough or as fine as allowed, and the most that a doubling changed it."""
 
-    def solve(levels: Levels, near: _Solution | None) -> _Solution:
-        same_kernel = near is not None and (levels.x, levels.t) == (near.grid.levels.x, near.grid.levels.t)
-        grid = Grid(model, levels, mesh, near.grid.kernel if near and same_kernel else None)
-        if near is None:
-            start = np.zeros_like(grid.target)
-        elif len(near.best.at) == len(grid.target):
-            start = near.best.at
-        else:
-            start = grid.fixed_point(quadrature.interpolate(near.grid.edges, near.best.mean, grid.x))
-        optima = grid.optima(start)
-        best = next(point for point in optima if all(not _above(other, point) for other in optima))
+    def solve(grid: Grid, starts: list[Array]) -> _Solution:
+        optima = grid.optima(starts, search=grid.levels == Levels() or grid.size < _MAX_POINTS / 32)
+        best = next(point for point in optima if not any(_above(other, point) for other in optima))
         return _Solution(grid, best, [point for point in optima if point is not best])
 
-    solution = solve(Levels(), None)
+    def double(solution: _Solution, variable: str) -> _Solution:
+        old = solution.grid
+        levels = old.levels._replace(**{variable: getattr(old.levels, variable) + 1})
+        grid = Grid(model, levels, mesh, None if variable in ("x", "t") else old.kernel)
+        if len(grid.target) != len(old.target):
+            return solve(grid, [grid.fixed_point(solution.best.mean)])
+        if grid.size == old.size:  # this model has no such integral
+            return solution
+        return solve(grid, [point.at for point in (solution.best, *solution.others)])
+
+    first = Grid(model, Levels(), mesh)
+    solution = solve(first, [np.zeros_like(first.target), first.target])
     while True:
-        grid = solution.grid
-        finer = [solve(Levels(*(np.array(grid.levels) + step)), solution) for step in np.eye(4, dtype=int)]
+        finer = [double(solution, variable) for variable in Levels._fields]
         changes = np.array([_change(solution, other) for other in finer])
-        worst = finer[np.argmax(changes)]
-        if changes.max() < TOLERANCE or worst.grid.size > _MAX_POINTS or len(worst.grid.target) > _MAX_FACTORS:
-            return worst, float(changes.max())
-        solution = worst
+        solution = finer[np.argmax(changes >= changes.max() / 10)]  # x first: a finer rule in t can need one in x
+        points, factors = max(solution.grid.size, solution.grid.factors.size), len(solution.grid.target)
+        if changes.max() < TOLERANCE or points > _MAX_POINTS or factors > _MAX_FACTORS:
+            return solution, float(changes.max())
 
 
 def _change(coarse: _Solution, fine: _Solution) -> float:
@@ -116,6 +123,7 @@ def _change(coarse: _Solution, fine: _Solution) -> float:
     before, after = (np.array([s.best.value, s.grid.dx @ s.best.variance]) for s in (coarse, fine))
     dx, mean = fine.grid.dx, fine.best.mean
     moved = dx @ np.abs(quadrature.interpolate(coarse.grid.edges, coarse.best.mean, fine.grid.x) - mean)
+    moved *= not fine.grid.flat(fine.best)
     return max(*np.abs(after - before) / np.maximum(1, np.abs(after)), 0.1 * moved / max(1, dx @ np.abs(mean)))
 
 
@@ -124,45 +132,46 @@ def _above(point: Point, other: Point) -> bool:
 
 
 def _statistics(solution: _Solution, statistics: Statistics) -> tuple[dict[str, float], dict[str, float]]:
-    """Corollary 22's averages, and their changes at the last doubling of the rules in x and β₀.
+    """Corollary 22's averages, and their changes at the last doubling of the rule in β₀ if it has one, or else in x.
 
     Each x and β₀ has its rule in Z shifted by another part of a step. That costs smooth statistics nothing, and makes
     the errors of those that jump cancel.
     """
     grid, model = solution.grid, solution.grid.model
+    continuous = isinstance(model.signal, Prior) and bool(model.signal.pieces + model.signal.curves)
+    mesh, size = grid.edges, grid.size
+    if statistics:
+        mesh = np.union1d(mesh, quadrature.fit_mesh(lambda x: _statistic_features(model, statistics, x)))
+        size = size * (len(mesh) - 1) // (len(grid.edges) - 1)
 
-    def averages(edges: Array, level: int) -> tuple[dict[str, float], int]:
-        x, dx = quadrature.gauss_rule(quadrature.halved(edges, level))
+    def averages(level: int) -> dict[str, float]:
+        x, dx = quadrature.gauss_rule(mesh if continuous else quadrature.halved(mesh, level))
         part = Slice(model, grid.levels._replace(signal=grid.levels.signal + level), x)
-        shifts = np.arange(len(x) * len(part.signal_weights)).reshape(len(x), -1, 1) * (math.sqrt(5) - 1) / 2 % 1
+        panel, node = np.divmod(np.arange(len(x))[:, None, None], quadrature.ORDER)
+        shifts = (panel * _GOLDEN + node * 3 / 8 + np.arange(len(part.signal_weights))[:, None] * math.sqrt(2)) % 1
         z = part.z + (shifts - 0.5) * (part.z[1] - part.z[0])
         weights = dx[:, None, None] * part.weights(z)
         arrays = np.broadcast_arrays(part.theta(solution.best.at, z), part.d, part.truth, x[:, None, None], weights)
         theta, d, truth, x, weights = (array[weights > 1e-17] for array in arrays)
-        return product_summary(model.prior, theta, d, truth, x, dict(statistics), weights)[0], part.size
+        return product_summary(model.prior, theta, d, truth, x, dict(statistics), weights)[0]
 
-    per_panel = grid.size // (len(grid.edges) - 1)
-    edges = np.union1d(grid.edges, np.linspace(0, 1, 1 + 2 ** max(0, round(math.log2(2**13 / per_panel)))))
-    if statistics:
-        edges = np.union1d(edges, quadrature.fit_mesh(lambda x: _statistic_features(model, statistics, x)))
-    values, level = averages(edges, 0)[0], 0
+    level = max(0, math.ceil(math.log2(2**14 / size)), 3 - grid.levels.signal if continuous else 0)
+    values = averages(level)
     while True:
         level += 1
-        before, (values, size) = values, averages(edges, level)
+        before, values = values, averages(level)
         changes = {name: abs(value - before[name]) / max(1, abs(value)) for name, value in values.items()}
-        if max(changes.values()) < STATISTICS_TOLERANCE or 4 * size > _MAX_POINTS:
+        if max(changes.values()) < STATISTICS_TOLERANCE / 2 or 2 * size * 2**level > _MAX_POINTS:
             return values, changes
 
 
-def _judge(solution: _Solution, error: float, changes: dict[str, float]) -> tuple[Status, list[str]]:
+def _judge(solution: _Solution, error: float) -> tuple[Status, list[str]]:
     grid, best, others = solution
     status: Status = "ok"
     notes = []
     if not grid.certified():
         found = f"the best of {len(others) + 1} optima" if others else "the only optimum"
         notes.append(f"uniqueness is not certified: this is {found} that several starts found")
-    if any(not _above(best, other) for other in others):
-        notes.append("optima tie, so the statistics have no single limit and are those of one optimum")
     if not error < 10 * TOLERANCE:
         status = "imprecise" if error < 1e-3 else "not_converged"
         notes.append(
@@ -171,8 +180,7 @@ def _judge(solution: _Solution, error: float, changes: dict[str, float]) -> tupl
     if not grid.residual(best) < TOLERANCE:
         status = "not_converged"
         notes.append(f"the fixed-point equation is off by {grid.residual(best):.0e}")
-    loose = {name: change for name, change in changes.items() if not change < STATISTICS_TOLERANCE}
-    return status, notes + [f"{name} is good only to about {change:.0e}" for name, change in loose.items()]
+    return status, notes
 
 
 def _optimiser(solution: _Solution) -> dict[str, Array]:

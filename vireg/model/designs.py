@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -203,12 +203,12 @@ class Bernoulli(Design):
                 (floor,) = exceeded.args
 
     def kernel(self, x: Array, level: int = 0) -> Kernel:
-        edges = quadrature.halved(_mesh_in_t(self.intensity), level)
+        edges = quadrature.halved(quadrature.mesh_in_t(self.intensity), level)
         factors = quadrature.project(self.intensity, edges, x)
         return Kernel(factors[:, :: quadrature.ORDER] @ np.sqrt(np.diff(edges)), factors, np.empty((len(x), 0)))
 
     def features(self, x: Array) -> Array:
-        return _moments(self.intensity, x)
+        return quadrature.moments(self.intensity, x)
 
     def _chunk(self, p: int, n: int) -> int:
         """Rows drawn at once: enough that adding their counts to the total is not the main cost."""
@@ -225,7 +225,8 @@ class Bernoulli(Design):
             rows = range(start, min(n, start + chunk))
             bits = thinning.draw_rows(self.intensity, rows, p, n, floor, rng)
             y = scale * (bits @ truth) + noise_sd * rng.standard_normal(len(rows))
-            counts, xty, yty = counts + bits.T.tocsr() @ bits, xty + scale * (y @ bits), yty + float(y @ y)
+            counts = counts + thinning.cooccurrences(bits)
+            xty, yty = xty + scale * (y @ bits), yty + float(y @ y)
         if self.entries(p, n) == p * p:
             return Data.from_statistics(counts.toarray() * (p / n), xty, n, yty)
         diagonal = counts.diagonal()
@@ -318,14 +319,3 @@ def _checked_matrix(values: Array | None, name: str, key: str) -> Array:
         row, column = np.argwhere(~np.isfinite(matrix))[0] + 1
         raise InputError(f"{name} has no finite number in row {row}, column {column}.", key)
     return matrix
-
-
-def _moments(f: Formula, x: Array) -> Array:
-    """A few weighted averages of f(·, x). The weights are positive, so that none cancels to rounding noise."""
-    coefficients = quadrature.project(f, np.array([0.0, 1.0]), x)
-    return coefficients + 4 * coefficients[:, :1]
-
-
-@lru_cache(maxsize=16)
-def _mesh_in_t(intensity: Formula) -> Array:
-    return quadrature.fit_mesh(lambda t: _moments(lambda x, t: intensity(t, x), t), start=64)

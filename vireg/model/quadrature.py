@@ -6,12 +6,13 @@ jump that lies between the last node and the edge.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from vireg.compiled.windows import DEPTH, window
-from vireg.model.arrays import Array
+from vireg.model.arrays import Array, Formula
 from vireg.model.densities import Density
 from vireg.model.priors import Prior
 
@@ -133,6 +134,18 @@ def project(f: Callable[[Array, Array], Array], edges: Array, x: Array) -> Array
         row, low, half = row[split], low[split], width[split] / 2
         row, low, width = np.tile(row, 2), np.r_[low, low + half], np.tile(half, 2)
     return coefficients.reshape(len(x), -1)
+
+
+def moments(f: Formula, x: Array) -> Array:
+    """A few weighted averages of f(·, x). The weights are positive, so that none cancels to rounding noise."""
+    coefficients = project(f, np.array([0.0, 1.0]), x)
+    return coefficients + 4 * coefficients[:, :1]
+
+
+@lru_cache(maxsize=16)
+def mesh_in_t(f: Formula) -> Array:
+    """A mesh for averages of f(t, x) over x. Averaging smooths away the jumps that move with x."""
+    return fit_mesh(lambda t: moments(lambda x, t: f(t, x), t), start=64)
 
 
 def _samples(low: Array, width: Array) -> Array:

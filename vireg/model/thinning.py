@@ -18,6 +18,7 @@ from vireg.model.arrays import Array, Formula
 
 BATCH = 2**19  # proposals held at once
 _MARGIN = 1.25
+_MAX_PROPOSALS = 10**10  # in a draw whose ceiling had to be raised everywhere
 
 
 class Survey(NamedTuple):
@@ -50,8 +51,12 @@ def intensities(intensity: Formula, rows: Array, columns: Array, p: int, n: int)
 def survey(intensity: Formula, p: int, n: int) -> Survey:
     """Check G on a square lattice of cells, and closely along a few rows and a few columns."""
     square, *lines = (
-        intensities(intensity, _spread(n, rows)[:, None], _spread(p, columns), p, n)
-        for rows, columns in ((257, 257), (5, 2**15), (2**15, 5))
+        intensities(intensity, rows[:, None], columns, p, n)
+        for rows, columns in (
+            (_middles(n, 257), _middles(p, 257)),
+            (_spread(n, 5), _spread(p, 2**15)),
+            (_spread(n, 2**15), _spread(p, 5)),
+        )
     )
     ones = square.mean(axis=1)
     # The highest value seen serves everywhere, unless it is so far above the rest that it would waste most proposals.
@@ -63,8 +68,12 @@ def draw_rows(intensity: Formula, rows: range, p: int, n: int, floor: float, rng
     """These rows of B as a sparse array. Columns whose ceilings lie within a factor of 2 are proposed together."""
     from scipy import sparse
 
-    peaks = intensities(intensity, rows.start + _spread(len(rows), 5)[:, None], np.arange(p), p, n).max(axis=0)
-    ceilings = np.minimum(floor * 2 ** np.ceil(np.log2(np.maximum(peaks / floor, 1))), p)
+    probe = intensities(intensity, rows.start + _spread(len(rows), 5)[:, None], np.arange(p), p, n)
+    probe = np.maximum(probe, floor)
+    ceilings = np.minimum(floor * 2 ** np.ceil(np.log2(probe.max(axis=0) / floor)), p)
+    if ceilings.mean() > 4 * probe.mean(axis=1).min() and len(rows) * ceilings.mean() > BATCH + 20 * p:
+        halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]  # keep a peak in t from raising all rows' ceilings
+        return sparse.vstack([draw_rows(intensity, half, p, n, floor, rng) for half in halves], format="csr")
     kept = []
     for ceiling in np.unique(ceilings):
         columns = np.flatnonzero(ceilings == ceiling)
@@ -72,11 +81,29 @@ def draw_rows(intensity: Formula, rows: range, p: int, n: int, floor: float, rng
             row, column = cells // len(columns), columns[cells % len(columns)]
             values = intensities(intensity, rows.start + row, column, p, n)
             if (values > ceiling).any():
-                raise Exceeded(2 * values.max())
+                raise _exceeded(float(values.max()), p, n)
             keep = rng.random(len(cells)) * ceiling < values
             kept.append(np.array([row[keep], column[keep]], dtype=np.int32))
     row, column = np.hstack(kept)
     return sparse.csr_array((np.ones(len(row), np.int32), (row, column)), shape=(len(rows), p))
+
+
+def cooccurrences(bits: Any) -> Any:
+    """BᵀB as a sparse array, by a dense product where the rows are so full that it is the quicker."""
+    if 16 * bits.nnz < math.prod(bits.shape):
+        return bits.T.tocsr() @ bits
+    full = bits.toarray().astype(float)
+    return type(bits)((full.T @ full).astype(np.int32))
+
+
+def _exceeded(value: float, p: int, n: int) -> Exception:
+    if n * min(2 * value, p) <= _MAX_PROPOSALS:
+        return Exceeded(2 * value)
+    return InputError(
+        f"the intensity has a narrow peak of {value:g}, and finding all of it would mean visiting over "
+        f"{_MAX_PROPOSALS:.0e} cells. Make the peak lower and wider, or lower n.",
+        "intensity",
+    )
 
 
 def _successes(trials: int, chance: float, rng: np.random.Generator) -> Iterator[Array]:
@@ -92,3 +119,9 @@ def _successes(trials: int, chance: float, rng: np.random.Generator) -> Iterator
 def _spread(size: int, count: int) -> Array:
     """At most `count` evenly spaced indices below `size`, with the first and the last."""
     return np.linspace(0, size - 1, min(size, count)).round().astype(np.int64)
+
+
+def _middles(size: int, count: int) -> Array:
+    """The middle indices of at most `count` equal parts, which stand fairly for the rest."""
+    count = min(size, count)
+    return (2 * np.arange(count) + 1) * size // (2 * count)
