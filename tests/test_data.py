@@ -111,6 +111,13 @@ def test_unmatched_ids_are_named(read, frame):
     assert "left out 1 id only in x.csv (007)" in " ".join(observed.account)
 
 
+def test_the_response_file_has_its_own_rows_to_skip(read, frame):
+    responses = pd.concat([frame[["id", "y"]], pd.DataFrame({"id": ["unit"], "y": ["kg"]})])
+    with pytest.raises(InputError, match=r"y.tsv, row 32.*`response_skip: \[32\]`"):
+        read(frame.drop(columns="y"), responses, incomplete="drop")
+    assert read(frame.drop(columns="y"), responses, response_skip=[32]).data.n == 29
+
+
 def test_files_that_cannot_be_paired_are_refused(read, frame):
     table, responses = frame.drop(columns="y"), frame[["id", "y"]]
     with pytest.raises(InputError, match="rows 3 and 9 share the id `001`"):

@@ -19,7 +19,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.model.problem import Data
 from vireg.study import arrayfiles, regression
-from vireg.study.delimited import TextKeys
+from vireg.study.delimited import Skip, TextKeys
 from vireg.study.fields import validate
 from vireg.study.phrases import count, some
 from vireg.study.regression import Roles
@@ -33,6 +33,7 @@ LARGEST = 1e100  # of any value, so that products of sums of squares are finite
 class Files(TextKeys):
     file: str
     response_file: str | None = None
+    response_skip: Skip = 0
 
 
 class DataSource(Roles, Files):
@@ -50,17 +51,28 @@ def read_data(source: DataSource, folder: Path) -> Observed:
     """Paths are relative to `folder`."""
     path = folder / Path(source.file).expanduser()
     if arrayfiles.is_numpy(path):
-        _refuse_keys(source, [*TextKeys.model_fields, "response_file", "response", "id"], f"{path.name} holds arrays")
+        _refuse_keys(
+            source,
+            [*(key for key in Files.model_fields if key != "file"), "response", "id"],
+            f"{path.name} holds arrays",
+        )
         return _from_file_of_arrays(path, source)
     from vireg.study.tables import read_table
 
     wanted = [name for name in (source.response, source.id, *source.drop, *source.covariates) if name]
     table = responses = read_table(path, source, "x", wanted, source.id)
-    if source.response_file is not None:
+    if source.response_file is None:
+        _refuse_keys(source, ["response_skip"], "there is one table")
+    else:
+        second = folder / Path(source.response_file).expanduser()
         try:
-            responses = read_table(folder / Path(source.response_file).expanduser(), source, "y", wanted, source.id)
+            responses = read_table(
+                second, source.model_copy(update={"skip": source.response_skip}), "y", wanted, source.id
+            )
+            responses.skip_key = "response_skip"
         except InputError as error:
-            raise InputError(str(error), "response_file" if error.key == "file" else error.key) from None
+            key = {"file": "response_file", "skip": "response_skip"}.get(error.key or "", error.key)
+            raise InputError(str(error).replace("`skip", "`response_skip"), key) from None
     return _from_tables(table, responses, source, source.intercept is not False)
 
 
@@ -128,7 +140,7 @@ def _matrix_of_text(path: Path) -> tuple[Array, tuple[str, ...] | None]:
     from vireg.study.tables import read_table
 
     table = read_table(path, TextKeys(), "x")
-    names = tuple(table.frame.columns)
+    names, table.skip_key = tuple(table.frame.columns), None
     matrix = np.column_stack([table.numbers(name, "file", "Remove the column.") for name in names])
     if len(holes := np.argwhere(np.isnan(matrix))):
         raise InputError(f"{table.place(holes[0, 0], names[holes[0, 1]])} is missing. Fill it in.")

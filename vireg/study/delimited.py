@@ -49,12 +49,15 @@ def _skip(value: Any) -> int | tuple[int, ...]:
     return tuple(map(whole, value)) if isinstance(value, list | tuple) else whole(value, 0, MAX_SKIP)
 
 
+Skip = Annotated[int | tuple[int, ...], BeforeValidator(_skip)]  # how many rows at the top, or which rows
+
+
 class TextKeys(Section):
     """A table's layout. What is None is found from the file."""
 
     separator: Annotated[str, _mark(SEPARATORS, others=True)] | None = None
     decimal: Annotated[str, _mark(DECIMALS)] | None = None
-    skip: Annotated[int | tuple[int, ...], BeforeValidator(_skip)] = 0  # how many rows at the top, or which rows
+    skip: Skip = 0
     header: bool | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
 

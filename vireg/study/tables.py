@@ -36,6 +36,7 @@ class Table:
     decimal: str = "."
     labels: Array | None = None  # the rows' names
     account: list[str] = field(default_factory=list)
+    skip_key: str | None = None  # the key that leaves out rows, if there is one
 
     def __post_init__(self) -> None:
         if twice := [name for name, times in Counter(self.frame.columns).items() if times > 1]:
@@ -81,8 +82,8 @@ class Table:
                 remedy = f"The table's decimal mark is `{self.decimal}`: use one throughout, and name it in `decimal`."
             elif np.isfinite(values).any():
                 remedy = "Correct it, or empty the cell if the value is missing."
-                if self.account:  # a file, whose rows can be skipped
-                    remedy += f" `skip: [{self.frame.index[at]}]` leaves the row out."
+                if self.skip_key:
+                    remedy += f" `{self.skip_key}: [{self.frame.index[at]}]` leaves the row out."
             raise InputError(f"{self.place(at, name)}: `{shown}` is not a finite number. {remedy}", key)
         return values
 
@@ -151,7 +152,7 @@ def read_table(path: Path, keys: TextKeys, prefix: str, wanted: Collection[str] 
     ]
     shape = f"{path.name}: {count(len(frame), 'row')} and {count(frame.shape[1], 'column')}"
     account = ["; ".join([shape, *(remark for remark, holds in remarks if holds)]) + "."]
-    return Table(path.name, frame, layout.header is not None, layout.decimal or ".", labels, account)
+    return Table(path.name, frame, layout.header is not None, layout.decimal or ".", labels, account, "skip")
 
 
 def _rows(numbers: Sequence[int]) -> str:
