@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import shutil
 import signal
 import sys
 import threading
@@ -246,27 +247,33 @@ def test_little_work_starts_no_worker_until_it_proves_slow(path, pretend, comput
     assert (len(computed), len(pretend)) == (6, 3)
 
 
-def test_two_workers_give_equal_numbers_though_one_is_killed(path, unbroken, two_cores, monkeypatch):
-    before = set(psutil.Process().children())
-
-    def new_children():
-        return set(psutil.Process().children()) - before
-
-    on_save(monkeypatch, 2, lambda: new_children().pop().kill())
-    assert sweep.execute(plan(), path, jobs=2) == (12, 0, 0)
-    assert not new_children()
-    assert_equal(numbers(path), unbroken)
-    assert len(set(store.read([path]).methods["nmf"].value)) == 12  # distinct replicates
-
-
-def test_workers_use_the_right_file_contents_for_each_run(path, two_cores):
+def test_two_workers_give_equal_numbers_though_one_is_killed(path, two_cores, monkeypatch):
     designs = [{"kind": "file", "path": str(path.with_name(f"{seed}.npy"))} for seed in range(2)]
     for seed, design in enumerate(designs):
         np.save(design["path"], np.random.default_rng(seed).normal(size=(40, 5)))
     runs = [*(run for design in designs for run in plan(design=design, sweep={})), *plan(sweep={"p": [4]})]
-    for jobs in (1, 2):
-        assert sweep.execute(runs, path.with_name(f"{jobs}.h5"), jobs=jobs) == (12, 0, 0)
-    assert_equal(numbers(path.with_name("2.h5")), numbers(path.with_name("1.h5")))
+    sweep.execute(runs, alone := path.with_name("alone.h5"), jobs=1)
+    before = set(psutil.Process().children())
+    on_save(monkeypatch, 2, lambda: (set(psutil.Process().children()) - before).pop().kill())
+    assert sweep.execute(runs, path, jobs=2) == (12, 0, 0)
+    assert set(psutil.Process().children()) <= before
+    assert_equal(numbers(path), numbers(alone))
+    assert len(set(store.read([path]).methods["nmf"].value)) == 12  # distinct replicates
+
+
+def test_two_workers_give_equal_numbers_from_a_read_only_install_with_an_empty_cache(path, unbroken, tmp_path):
+    install = shutil.copytree(Path(sweep.__file__).parents[1], tmp_path / "site" / "vireg")
+    for folder in list(install.rglob("__pycache__")):
+        shutil.rmtree(folder)
+    for package in list(install.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()  # a file in the folder's place stops even root
+    before = sorted(install.rglob("*"))
+    (file := tmp_path / "config.yaml").write_text(json.dumps(CONFIG))
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    command = start(file, path, "--jobs", "2", cwd=install.parent, env=environment)
+    assert (command.communicate()[1].count("Compiling"), command.returncode) == (1, 0)
+    assert sorted(install.rglob("*")) == before
+    assert_equal(numbers(path), unbroken)
 
 
 def test_blas_gets_no_more_threads_than_the_run(path, monkeypatch):
