@@ -157,7 +157,7 @@ def test_posterior_summaries_come_from_the_best_sound_method_that_has_them():
     [
         (0.208409, 0.0043, "0.208 ± 0.004"),
         (0.208409, 0.0013, "0.2084 ± 0.0013"),
-        (0.00123456, 0.00004, "1.23e-03 ± 0.04e-03"),
+        (0.000123456, 0.000004, "1.23e-04 ± 0.04e-04"),
         (-12345.678, 60, "-12346 ± 60"),
         (-0.0004, 0.05, "0.00 ± 0.05"),
         (0.20840981, 0, "0.20841"),
@@ -410,7 +410,7 @@ def test_verdict():
 def test_run_says_what_would_settle_a_hard_problem():
     text = flowing(describe(stored(run({"nmf": ok(1.0), "ais": Result("unreliable", 7.5, 0.0, "few chains count")}))))
     assert "ais unreliable: few chains count" in text
-    assert "methods=[nmf,ais,exact,sis]" in text
+    assert "methods=nmf,ais,exact,sis" in text
     assert "7.5" not in text
 
 

@@ -21,7 +21,6 @@ CONDITIONAL_GAP = "conditional_gap_per_p"  # comes among a sampler's statistics,
 CONDITIONS = ("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound")
 # Columns that methods give under their public names. They are there, empty, even if the method was not asked for.
 PROMISED = {"nmf": CONDITIONS, "ais": ("ais_upper",), "replica": ("replica_mse", "replica_amp_mse")}
-WHOLE = {"certified": bool, "nmf_optima": int}  # stored as floats
 COEFFICIENTS = ("mean", "sd", "inclusion")
 
 

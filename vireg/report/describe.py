@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from vireg.report import summary
-from vireg.report.columns import APPROXIMATIONS, Columns
+from vireg.report.columns import Columns
 from vireg.report.formats import wrap
 from vireg.report.groups import Groups
 from vireg.report.numbers import MISSING, Number, number, plural
@@ -24,13 +24,11 @@ def describe(stored: Stored) -> str:
         return table(stored).rstrip("\n")
     heading = caption(stored.settings[0].config)
     if len(stored) > 1:
-        heading.append(f"means of {len(stored)} replicates ± their standard errors")
+        heading.append(f"± is the standard error over {len(stored)} replicates")
     run = _Run(groups)
     blocks = [wrap(" · ".join(heading)), _aligned(run.lines()), run.conditions(), "\n".join(run.notes())]
     if columns.observed.all():
-        blocks += verdict(
-            columns, int(np.argmin(np.nan_to_num(columns["log_z_se"] + columns.sound("gap") * 0, nan=np.inf)))
-        )
+        blocks += verdict(columns, int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0]))
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -51,7 +49,7 @@ class _Run:
 
     def value(self, name: str) -> Number:
         mean, se, count = (part[0] for part in self.groups.means(name))
-        return number(mean, se, f" ({plural(count, 'run')})" if count < len(self.columns) else "")
+        return number(mean, se, name)._replace(mark=f" ({plural(count, 'run')})" * int(count < len(self.columns)))
 
     def brief(self, name: str) -> str:
         return f"{self.groups.means(name).mean[0]:z.3g}"
@@ -59,7 +57,7 @@ class _Run:
     def lines(self) -> list[Line]:
         lines: list[Line] = []
         if self.has("nmf"):
-            lines.append(("mean field (NMF)", self.value("nmf"), self._optima()))
+            lines.append(("mean field (NMF)", self.value("nmf"), self._bound()))
         if self.has("log_z"):
             lines.append(("log Z", self.value("log_z"), self._sources()))
         elif self.columns.methods.keys() & set(SAMPLERS):
@@ -76,7 +74,7 @@ class _Run:
             lines.append(("log evidence", self.value("log_evidence"), f"compare priors by this, not log Z{naive}"))
         for method, finite in (("limit", "log_z_per_p"), ("replica", "free_energy")):
             if self.has(method):
-                here = f", which is {self.value(finite)} here" if self.has(finite) else ""
+                here = f"; here {self.value(finite)}" if self.has(finite) else ""
                 lines.append((method, self.value(method), f"lim {label(finite)} as p → ∞{here}"))
         if self.has("replica_mse"):
             lines.append(
@@ -84,16 +82,11 @@ class _Run:
             )
         return lines + self._statistics()
 
-    def _optima(self) -> str:
-        if self.has("certified") and (self.columns["certified"] == 1).all():
-            return "a lower bound; its optimum is certified unique"
-        if self.columns.sphere.all() or not self.has("nmf_optima"):
-            return ""
-        most = int(np.nanmax(self.columns["nmf_optima"]))
-        found = (
-            f"the best of {'up to ' * (len(self.columns) > 1)}{most} optima found" if most > 1 else "one optimum found"
+    def _bound(self) -> str:
+        certified = (self.columns["certified"] == 1).all()
+        return (
+            "" if self.columns.sphere.all() else "a lower bound" + "; its optimum is certified unique" * int(certified)
         )
-        return f"a lower bound; {found}, with no certificate"
 
     def _sources(self) -> str:
         used = Counter(method for method in self.columns["reference"] if method)
@@ -102,14 +95,14 @@ class _Run:
         agreeing = [m for m in SAMPLERS if m in answers and m not in used and is_sound(answers[m].status).all()]
         if agreeing:
             words += f"; {' and '.join(agreeing)} {'agree' if len(agreeing) > 1 else 'agrees'}"
-        return words + (f"; the reverse run gives {self.value('ais_upper')}" if self.has("ais_upper") else "")
+        return words + (f"; upper bound on average {self.value('ais_upper')}" if self.has("ais_upper") else "")
 
     def _gap(self) -> Line:
         gap = self.columns.sound("gap")
         noise = rounding(self.columns.stored, self.columns["log_z"]) / 1000
         if not (np.abs(gap) + self.columns["log_z_se"] > noise).any():
             return "gap", Number("0"), "log Z − NMF, to rounding"
-        bound = f"; at most {self.brief('gap_bound')} in theory" if self.has("gap_bound") else ""
+        bound = f"; bound {self.brief('gap_bound')}" if self.has("gap_bound") else ""
         return "gap", self.value("gap"), f"log Z − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
 
     def _approximation(self, method: str) -> Line:
@@ -120,7 +113,7 @@ class _Run:
     def _statistics(self) -> list[Line]:
         lines = []
         for statistic in self.columns.statistics:
-            sources = [source for source in ("post", *APPROXIMATIONS) if self.has(f"{source}_{statistic}")]
+            sources = [source for source in summary.SIDE_BY_SIDE if self.has(f"{source}_{statistic}")]
             if any(np.nansum(self.columns[f"{s}_{statistic}"]) for s in sources) or (sources and statistic != "zeros"):
                 others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}')}" for s in sources if s != "post")
                 posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
@@ -133,23 +126,24 @@ class _Run:
             "a_norm": "must stay bounded",
             "a_row_sum": "under σ² is enough for one optimum on [−1, 1]",
         }
-        said = [f"{label(name)} = {self.brief(name)} ({aim})" for name, aim in aims.items() if self.has(name)]
+        simulated = not self.columns.observed.all()  # one data set is no sequence in p
+        said = [
+            f"{label(name)} = {self.brief(name)}" + f" ({aims[name]})" * simulated for name in filter(self.has, aims)
+        ]
         return wrap(f"Mukherjee & Sen's conditions: {', '.join(said)}.", hang="  ") if said else ""
 
     def notes(self) -> list[str]:
-        """Each method's status and note, unless all is well, or it was skipped where nothing is lost by that."""
+        """Each method's status and note, except of a route to log Z that was merely not the best."""
         notes = []
         settled = not np.isnan(self.columns["log_z"]).any()
         for method, answers in self.columns.methods.items():
-            for status, count in Counter(answers.status.tolist()).items():
+            spare = settled and method in CANDIDATES and method not in self.columns["reference"]
+            for status, count in Counter(answers.status[answers.status != ""]).items():
                 note = answers.note[answers.status == status][0]
-                if (
-                    status
-                    and (note or status != "ok")
-                    and not (status == "skipped" and settled and method in CANDIDATES)
-                ):
-                    share = f" in {count} of {len(self.columns)} runs" if count < len(self.columns) else ""
-                    notes.append(f"{method} {status}{share}: {note}".replace(" ok:", ":", status == "ok").rstrip(": "))
+                if (status == "ok" and not note) or (spare and status in ("skipped", "imprecise")):
+                    continue
+                share = f" in {count} of {len(self.columns)} runs" * (count < len(self.columns))
+                notes.append(method + f" {status}{share}" * (status != "ok") + f": {note}" * bool(note))
         notes += summary.cautions(self.groups)
         if not settled and (advice := _advice(self.columns)):
             notes.append(advice)
@@ -169,7 +163,7 @@ def _advice(columns: Columns) -> str:
             "ais": "suits many modes",
         }
         reasons = "; ".join(f"{method} {uses[method]}" for method in untried)
-        return f"To settle log Z, add --set methods=[{','.join(asked + untried)}] ({reasons})."
+        return f"To settle log Z, add --set methods={','.join(asked + untried)} ({reasons})."
     if any((columns.methods[method].status == "unreliable").any() for method in SAMPLERS if method in asked):
         return "Every method was tried. A larger ais.budget may settle log Z; until then NMF is only a lower bound."
     return ""

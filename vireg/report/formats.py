@@ -42,8 +42,9 @@ def visible(text: str) -> str:
 
 
 def wrap(text: str, indent: str = "", hang: str = "") -> str:
-    # A number and its error bar stay on one line.
-    text = re.sub(" ([±=]) ", "\0\\1\0", visible(text))
+    """Lines of the page's width. A number stays with its error bar, and a title breaks between its phrases."""
+    phrases = re.sub(" ([±=]) ", "\0\\1\0", visible(text)).split(" · ")
+    text = "\0· ".join(each.replace(" ", "\0") if len(phrases) > 1 and len(each) < 70 else each for each in phrases)
     lines = textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=hang, break_on_hyphens=False)
     return lines.replace("\0", " ")
 
@@ -150,7 +151,7 @@ def latex(table: Table) -> list[str]:
             opening = rf"\begin{{center}}\footnotesize\begin{{tabular}}{{{sides}}}"
             body = [r"\toprule", header, r"\midrule", *rows[start : start + LATEX_ROWS], r"\bottomrule"]
             blocks.append("\n".join([opening, *body, r"\end{tabular}\end{center}"]))
-    title = [rf"\noindent {_latex_cell(table.title)}"] if table.title else []
+    title = [rf"\bigskip\noindent {_latex_cell(table.title)}"] if table.title else []
     return [*title, *blocks, *(rf"\noindent{{\footnotesize {_latex_cell(note)}\par}}" for note in table.notes)]
 
 

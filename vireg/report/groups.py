@@ -65,7 +65,8 @@ class Groups:
 
     def label(self, group: int, keys: list[str]) -> str:
         return ", ".join(
-            f"{label('n' if key == N_FORMULA else key)} = {self.word(self.columns[key][self.first[group]])}" for key in keys
+            f"{label('n' if key == N_FORMULA else key)} = {self.word(self.columns[key][self.first[group]])}"
+            for key in keys
         )
 
     def means(self, name: str) -> Means:

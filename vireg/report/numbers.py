@@ -3,6 +3,14 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
+from vireg.model.arrays import Array
+
+# Only differences of these matter, so they keep four decimals however large they are.
+LOGARITHMS = {"nmf", "tap", "ep", "exact", "ais", "sis", "ais_upper", "log_z", "log_evidence", "nmf_log_evidence"}
+COUNTS = {"certified": bool, "nmf_optima": int}  # stored as floats
+
 
 class Number(NamedTuple):
     """A number's printed parts. `error` is "" where there is none; both are to be multiplied by 10^`exponent`."""
@@ -24,28 +32,37 @@ class Number(NamedTuple):
 MISSING = Number("–")
 
 
-def number(value: float, se: float = 0.0, mark: str = "") -> Number:
+def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -> Number:
     """`value` ± `se`, to the error's first digit, or its second where the first is 1 or 2.
 
-    Without an error (or with one at the level of rounding) it has five digits, and at least four decimals.
+    Without an error (or with one at the level of rounding) it has five digits, unless the column `name` calls for
+    others. Sizes under `small` get a power of ten.
     """
     if not math.isfinite(value):
         return MISSING
     has_error = math.isfinite(se) and se > 1e-9 * abs(value)
     size = max(abs(value), se if has_error else 0.0)
-    if size < 1e-300:
-        return Number("0", mark=mark)
+    if size < 1e-300 or (name in COUNTS and not has_error):
+        return Number(f"{value:z.0f}")
     magnitude = math.floor(math.log10(size) + 1e-6)
-    exponent = magnitude if not -2 <= magnitude < 9 else 0
+    exponent = 0 if small <= size < 1e9 else magnitude
     if has_error:
         places = -math.floor(math.log10(se / 2.95))
     else:
-        places = max(4 - magnitude, 4 - exponent)
+        places = max(4 - magnitude, 4 - exponent) if name in LOGARITHMS else 4 - magnitude
 
     def shown(x: float) -> str:
         return f"{x / 10.0**exponent:z.{max(places + exponent, 0)}f}"
 
-    return Number(shown(value), shown(se) if has_error else "", exponent, mark)
+    return Number(shown(value), shown(se) if has_error else "", exponent)
+
+
+def numbers(values: Array, errors: Array | None = None, name: str = "") -> list[Number]:
+    """A column, with powers of ten throughout if most of it is small."""
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    small = 1.0 if len(sizes) and np.median(sizes) < 0.01 else 1e-4
+    pairs = zip(values.tolist(), [0.0] * len(values) if errors is None else errors.tolist(), strict=True)
+    return [number(value, se, name, small) for value, se in pairs]
 
 
 def plural(count: int, noun: str) -> str:

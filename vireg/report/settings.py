@@ -14,7 +14,7 @@ from vireg.study.stored import Described
 
 N_FORMULA = "n_formula"  # a swept `n` as typed, which tells n = 2p from n = p² across values of p
 NOT_SETTING = {"methods", "replicates", "statistics", *METHODS}  # method options count only where they are swept
-UNSAID = [("uniform", "low", -1), ("uniform", "high", 1), ("normal", "mean", 0), ("", "intercept", True)]
+UNSAID = [("uniform", "low", -1), ("uniform", "high", 1), ("normal", "mean", 0)]
 LONGEST_KEY = 26  # characters
 LABELS = {
     "sigma2": "σ²",
@@ -140,8 +140,8 @@ def caption(config: dict[str, Any], without: Sequence[str] = ()) -> list[str]:
     if "design" in kept:
         phrases.append(words(kept["design"]))
     if "data" in kept:
-        source = dict(kept["data"])
-        phrases.append(PurePath(source.pop("file", "observed data")).name + _details(source))
+        model = {key: kept["data"].get(key) for key in ("response", "covariates", "standardize")}
+        phrases.append(PurePath(kept["data"].get("file", "observed data")).name + _details(model))
     if "prior" in kept:
         phrases.append(f"{kept['prior'].get('kind', '')} prior{_details(kept['prior'])}")
     if kept.get("signal", "prior") != "prior":

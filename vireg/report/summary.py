@@ -6,12 +6,13 @@ import numpy as np
 
 from vireg.model.arrays import Array
 from vireg.report import ranking
-from vireg.report.columns import APPROXIMATIONS, CONDITIONAL_GAP, CONDITIONS, Columns
+from vireg.report.columns import CONDITIONAL_GAP, CONDITIONS, Columns
 from vireg.report.formats import Column, Table
 from vireg.report.groups import UNSOUND, Groups, Means, is_numeric
-from vireg.report.numbers import MISSING, Number, number, plural
+from vireg.report.numbers import MISSING, Number, number, numbers, plural
 from vireg.report.settings import N_FORMULA, caption, label, words
 
+SIDE_BY_SIDE = ("post", "nmf", "tap", "limit")
 NOT_COMPARABLE = "log Z is normalised by a constant that depends on the prior and σ²: only log evidence can rank them."
 NO_YTY = "There is no log evidence, because the summary statistics came without yᵀy. Add `yty` to the file to get it."
 
@@ -86,10 +87,10 @@ class Summary:
             notes.insert(0, "† from one run, so ± is its Monte Carlo error and says nothing of other replicates.")
         return [tables[0]._replace(notes=notes), *tables[1:]]
 
-    def _cells(self, means: Means) -> list[Number]:
+    def _cells(self, means: Means, name: str = "") -> list[Number]:
         cells = []
-        for mean, se, count, runs in zip(*(part.tolist() for part in (*means, self.groups.runs)), strict=True):
-            cell = number(mean, se)
+        counts = means.runs.tolist(), self.groups.runs.tolist()
+        for cell, count, runs in zip(numbers(means.mean, means.se, name), *counts, strict=True):
             if count == 1 and cell.error and not self.single:
                 self.marks.add("†")
                 cell = cell._replace(mark="†")
@@ -100,7 +101,7 @@ class Summary:
         return cells
 
     def _column(self, name: str) -> Column:
-        return Column(label(name), self._cells(self.groups.means(name)))
+        return Column(label(name), self._cells(self.groups.means(name), name))
 
     def _main(self, names: list[str]) -> Table:
         errors = "± is the Monte Carlo error" if self.single else "± is the standard error over replicates"
@@ -146,7 +147,7 @@ class Summary:
 
     def _statistics(self) -> list[Table]:
         """A block of rows for each statistic, with the posterior and its approximations side by side."""
-        sources = ["post", *APPROXIMATIONS]
+        sources = list(SIDE_BY_SIDE)
         present = {
             (source, name): self.groups.means(f"{source}_{name}")
             for name in self.columns.statistics
@@ -169,8 +170,11 @@ class Summary:
         return [Table("Posterior statistics, averaged over the coefficients", [which, *keys], shown, notes)]
 
     def _conditions(self) -> list[Table]:
-        shown = [self._column(name) for name in (*CONDITIONS, CONDITIONAL_GAP) if self._worth_showing(name)]
+        names = [*CONDITIONS, CONDITIONAL_GAP]
         title = "Mukherjee & Sen's conditions: mean field is tight as p grows if tr(A²)/p → 0 and ‖A‖ stays bounded"
+        if self.columns.observed.all():  # one data set is no sequence in p
+            names, title = list(CONDITIONS[3:]), "What mean field can tell without the true evidence"
+        shown = [self._column(name) for name in names if self._worth_showing(name)]
         return [Table(title, self.keys, shown)] if shown else []
 
     def _worth_showing(self, name: str) -> bool:

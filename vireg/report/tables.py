@@ -8,10 +8,10 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report import summary
-from vireg.report.columns import WHOLE, Columns, pick
+from vireg.report.columns import Columns, pick
 from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table
 from vireg.report.groups import Groups, is_numeric
-from vireg.report.numbers import MISSING, Number, number
+from vireg.report.numbers import COUNTS, Number, numbers
 from vireg.report.settings import label, words
 from vireg.study.hints import suggest
 from vireg.study.stored import Stored
@@ -83,9 +83,9 @@ def _identity(groups: Groups) -> list[str]:
 
 
 def _typed(name: str, values: Array) -> Array:
-    if name not in WHOLE:
+    if name not in COUNTS:
         return values
-    return np.array([None if np.isnan(value) else WHOLE[name](value) for value in values], object)
+    return np.array([None if np.isnan(value) else COUNTS[name](value) for value in values], object)
 
 
 def _coefficients(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]:
@@ -114,7 +114,7 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
         heads = [*summary.key_columns(groups, rows, _identity(groups)), Column("name", flat.pop("name").tolist())]
         errors = {"post_mean": flat["post_mean_se"]}
         names = [name for name in names or _coefficient_defaults(flat) if name not in ("name", *_identity(groups))]
-        shown = [Column(name, _cells(pick(flat, name), errors.get(name))) for name in names]
+        shown = [Column(name, numbers(pick(flat, name), errors.get(name))) for name in names]
     title = " · ".join([*summary.setting_words(groups), "± is the Monte Carlo error"])
     return [Table(title, heads, shown, [*groups.troubles("."), *summary.cautions(groups)])]
 
@@ -122,7 +122,7 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
 def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
     """Whatever is not `ok`, so that no blank goes unexplained, then the sound values of the headline columns."""
     shown = [
-        Column(label(name), _cells(columns.sound(name)[rows], columns.errors.get(name, np.zeros(len(rows)))[rows]))
+        Column(label(name), numbers(columns.sound(name)[rows], _errors(columns, name, rows), name))
         for name in summary.headline(columns)
     ]
     statuses = zip(*(answers.status[rows] for answers in columns.methods.values()), strict=True)
@@ -140,21 +140,20 @@ def _run_column(columns: Columns, name: str, rows: Array) -> Column:
     if values.dtype.kind != "f":
         numeric = is_numeric(value for value in values if value is not None)
         return Column(label(name), [Number(words(value)) if numeric else words(value) for value in values.tolist()])
-    cells = _cells(values, columns.errors[name][rows] if name in columns.errors else None)
+    cells = numbers(values, _errors(columns, name, rows), name)
     for row in np.flatnonzero(np.isfinite(values) & np.isnan(columns.sound(name)[rows])):
         cells[row] = cells[row]._replace(mark=" (not sound)")
     return Column(label(name), cells)
 
 
+def _errors(columns: Columns, name: str, rows: Array) -> Array | None:
+    return columns.errors[name][rows] if name in columns.errors else None
+
+
 def _coefficient_defaults(flat: dict[str, Array]) -> list[str]:
     """Like beside like; and no inclusion probabilities where the prior includes every coefficient."""
-    names = [name for name, values in flat.items() if np.isfinite(values).any() and not name.endswith("_se")]
+    names = [name for name, values in flat.items() if np.isfinite(values).any()]
+    names = [name for name in names if not name.endswith("_se") and not name.startswith("ep_")]
     if not any((flat[name] < 1).any() for name in names if name.endswith("inclusion")):
         names = [name for name in names if not name.endswith("inclusion")]
     return sorted(names, key=lambda name: ("truth", "mean", "sd", "inclusion").index(name.split("_")[-1]))
-
-
-def _cells(values: Array, errors: Array | None) -> list[Number]:
-    if not np.isfinite(values).any():
-        return [MISSING] * len(values)
-    return list(map(number, values.tolist(), [0.0] * len(values) if errors is None else errors.tolist()))
