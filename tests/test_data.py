@@ -1,5 +1,6 @@
 """From the user's columns or arrays to the regression: roles, joins, projection, and summary statistics."""
 
+import itertools
 import subprocess
 import sys
 import zipfile
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 
 import vireg
 from vireg.errors import InputError
@@ -304,3 +305,18 @@ def test_longleys_known_evidence(prior, evidence):
     scaled = (table - table.mean()) / table.std(ddof=0)
     problem = vireg.problem(scaled, "TOTEMP", drop="Obs", intercept=False, prior=prior, sigma2=0.01)
     assert problem.scales.log_evidence(vireg.solve(problem, "exact").value) == pytest.approx(evidence, abs=5e-5)
+
+
+def test_the_tutorials_evidence_is_the_sum_over_all_models():
+    table = pd.read_csv(CONFIGS / "longley.csv").drop(columns="Obs")
+    y, q = table.pop("TOTEMP").to_numpy(), linalg.null_space(np.ones((1, 16)))
+    x = q.T @ (table / table.std(ddof=0)).to_numpy()
+    models = np.array(list(itertools.product([0, 1], repeat=6)))
+    covariances = [3000**2 * (x * model) @ x.T + 92936.0061673238 * np.eye(15) for model in models]
+    terms = np.array([stats.multivariate_normal.logpdf(q.T @ y, cov=covariance) for covariance in covariances])
+    runs, tutorial = vireg.sweep(CONFIGS / "longley.yaml"), (CONFIGS.parent / "docs/tutorial.md").read_text("utf-8")
+    assert len(runs) == 3
+    for inclusion, evidence, gap in runs[["prior.inclusion", "log_evidence", "gap"]].to_numpy(float):
+        weights = np.where(models, inclusion, 1 - inclusion).prod(axis=1)
+        assert evidence == pytest.approx(special.logsumexp(terms, b=weights), abs=1e-6)
+        assert f"| {inclusion} | −{-evidence:.2f} |" in tutorial and f"| −{gap - evidence:.2f} |" in tutorial
