@@ -158,6 +158,7 @@ def test_posterior_summaries_come_from_the_best_sound_method_that_has_them():
         (0.208409, 0.0043, "0.208 ± 0.004"),
         (0.208409, 0.0013, "0.2084 ± 0.0013"),
         (0.000123456, 0.000004, "1.23e-04 ± 0.04e-04"),
+        (-0.00097, 0.0006, "-1.0e-03 ± 0.6e-03"),
         (-12345.678, 60, "-12346 ± 60"),
         (-0.0004, 0.05, "0.00 ± 0.05"),
         (0.20840981, 0, "0.20841"),
@@ -233,6 +234,15 @@ def test_long_keys_get_short_names_that_are_explained():
     text = table(stored(*(run({"nmf": ok(1.0)}, prior=prior) for prior in [*priors, UNIFORM])))
     assert "discrete… #2 1 0.25000" in flowing(text)
     assert "discrete… #2 stands for discrete (values [-1, 0, 2], weights [0.25, 0.5, 0.25])." in text
+
+
+def test_caveats_of_sound_values_are_shown_with_their_columns():
+    results = stored(
+        run({"nmf": ok(1.0), "limit": ok(0.2, note="outside the theorem"), "tap": Result("skipped", note="why")})
+    )
+    assert "limit has a caveat in every run. Its note: outside the theorem." in table(results)
+    assert "tap skipped in every run. Its note: why." in table(results)
+    assert "outside the theorem" not in table(results, columns=["nmf"])
 
 
 def test_rate_is_fitted_for_each_formula_of_n():

@@ -138,11 +138,12 @@ class Columns:
         self._add("log_z_per_p", log_z / p, se / p)
         self._add("log_evidence", scales.log_evidence(log_z), se)
         self._add("free_energy", scales.free_energy(log_z), se / p)
-        self._add("nmf_per_p", self["nmf"] / p, needs=("nmf",))
         self._add("nmf_log_evidence", scales.log_evidence(self["nmf"]), needs=("nmf",))
         for name, approximation in (("gap", "nmf"), ("tap_error", "tap"), ("ep_error", "ep")):
             self._add(name, log_z - self[approximation], se, (approximation,))
             self._add(f"{name}_per_p", self[name] / p, se / p, (approximation,))
+            self._add(f"{approximation}_per_p", self[approximation] / p, needs=(approximation,))
+        self._add("tap_abs_error_per_p", np.abs(self["tap_error_per_p"]), se / p, ("tap",))
 
     def _add_statistics(self) -> None:
         given = {name: answers.statistics for name, answers in self.methods.items()}

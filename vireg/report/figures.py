@@ -33,7 +33,7 @@ THEORY = ("limit", "replica")  # columns that start so are drawn as lines withou
 
 class Panel(NamedTuple):
     names: list[str]
-    sizes: bool = False  # absolute values on a logarithmic axis
+    sizes: bool = False  # sizes of errors, which go on a logarithmic axis
 
 
 def figure(
@@ -80,7 +80,7 @@ def _default_panels(columns: Columns) -> list[Panel]:
     if columns.observed.all():
         panels = [Panel(present("log_evidence", "nmf_log_evidence") or present("gap"))]
     else:
-        panels = [Panel(present("gap_per_p", "tap_error_per_p"), sizes=True)]
+        panels = [Panel(present("gap_per_p", "tap_abs_error_per_p"), sizes=True)]
         if columns.has("limit"):
             panels.append(Panel(present("log_z_per_p" if columns.has("log_z") else "nmf_per_p", "limit")))
         if columns.has("replica"):
@@ -130,52 +130,44 @@ def _looks(count: int) -> list[dict[str, Any]]:
 
 
 def _panel(ax: Axes, groups: Groups, panel: Panel, position: Array, series: list[Array]) -> list[str]:
-    remarks, handles, titles, drawn = [], [], [], []
+    """A series has its marker and colour. A column has its line and fill, and also a marker if there is one series."""
+    remarks, handles, drawn = [], [], []
     for index, name in enumerate(panel.names):
         mean, se, _ = groups.means(name)
-        signed = panel.sizes and name != "gap_per_p"
-        titles.append(f"|{label(name)}|" if signed else label(name))
-        mean = np.abs(mean) if signed else mean
-        if panel.sizes and (mean > 0).any() and (mean <= 0).any():
-            remarks.append(
-                f"{label(name)} is not above 0 at {plural((mean <= 0).sum(), 'point')}, which log axes leave out."
-            )
+        if panel.sizes and (mean > 0).any() and (lost := int((mean <= 0).sum())):
+            remarks.append(f"{label(name)} is not above 0 at {plural(lost, 'point')}, which log axes leave out.")
             mean = np.where(mean > 0, mean, np.nan)
         drawn.append(mean[np.isfinite(mean)])
-        # The series has its marker and colour. The column has its line, and its marker's fill or, alone, its shape.
-        for members, look in zip(series, _looks(len(series)), strict=True):
-            if len(series) == 1:
-                look = _looks(index + 1)[index]
-            look |= {"linestyle": LINES[index], "markerfacecolor": ("white", look["color"])[index == 0]}
+        line: dict[str, Any] = {"linestyle": LINES[index], "markerfacecolor": "white" if index else None}
+        looks = _looks(len(series)) if len(series) > 1 else _looks(index + 1)[index:]
+        if name.startswith(THEORY) and len(series) == 1 and len(drawn[-1]) > 1:
+            looks[0]["marker"] = ""
+        for members, look in zip(series, looks, strict=True):
             members = members[np.isfinite(mean[members] + position[members])]
             members = members[np.argsort(position[members], kind="stable")]
-            if name.startswith(THEORY) and len(members) > 1 and (len(series) == 1 or index > 0):
-                look["marker"] = ""
-            ax.errorbar(position[members], mean[members], se[members], **look)
-        if len(series) > 1:
-            look |= {
-                "color": "black",
-                "markerfacecolor": ("white", "black")[index == 0],
-                "marker": look["marker"] and "o",
-            }
-        handles.append(Line2D([], [], **look))
-    everything = np.concatenate(drawn)
-    if len(everything) and everything.min() > 0 and (panel.sizes or everything.max() > 30 * everything.min()):
-        ax.set_yscale("log")
-        if everything.max() < 10 * everything.min():
-            ax.yaxis.set_minor_locator(ticker.LogLocator(subs=(1.5, 2, 3, 5, 7)))
-    if len(titles) > 1:
-        ax.legend(handles, titles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0.1)
-    ax.set_ylabel(_y_label(panel, titles))
+            errors = se[members] if (se[members] > 1e-9 * np.abs(mean[members])).any() else None
+            ax.errorbar(position[members], mean[members], errors, **look, **line)
+        handles.append(Line2D([], [], label=label(name), **looks[0], **line))
+    if len(handles) > 1:
+        ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0.1)
+    _y_axis(ax, panel, np.concatenate(drawn))
     return remarks
 
 
-def _y_label(panel: Panel, titles: list[str]) -> str:
-    """What several columns have in common, as `mse` for post_mse and nmf_mse; else the first of them."""
-    endings = {name.split("_", 1)[-1] for name in panel.names}
-    if len(titles) > 1 and panel.sizes:
-        return "error in log Z, per coordinate"
-    return label(endings.pop()) if len(titles) > 1 and len(endings) == 1 else titles[0]
+def _y_axis(ax: Axes, panel: Panel, values: Array) -> None:
+    """Several columns are named for what they have in common, as `mse` for post_mse and nmf_mse, or for the first."""
+    endings = {name.rsplit("_", 1)[-1] for name in panel.names}
+    if len(panel.names) > 1 and len(endings) == 1:
+        ending = endings.pop()
+        ax.set_ylabel("nats per coordinate" if ending == "p" else "log evidence" if ending == "evidence" else ending)
+    else:
+        ax.set_ylabel(label(panel.names[0]))
+    if len(values) and values.min() > 0 and (panel.sizes or values.max() > 30 * values.min()):
+        ax.set_yscale("log")
+        if values.max() < 50 * values.min():  # too few decades to read the scale from
+            ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if values.max() > 6 * values.min() else "all"))
+            ax.yaxis.set_major_formatter(ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
+            ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None:

@@ -43,7 +43,7 @@ def visible(text: str) -> str:
 
 def wrap(text: str, indent: str = "", hang: str = "") -> str:
     """Lines of the page's width. A number stays with its error bar, and a title breaks between its phrases."""
-    phrases = re.sub(" ([±=]) ", "\0\\1\0", visible(text)).split(" · ")
+    phrases = [re.sub(" ([±=]) ", "\0\\1\0", phrase) for phrase in visible(text).split(" · ")]
     text = "\0· ".join(each.replace(" ", "\0") if len(phrases) > 1 and len(each) < 70 else each for each in phrases)
     lines = textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=hang, break_on_hyphens=False)
     return lines.replace("\0", " ")

@@ -11,7 +11,6 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report.columns import Columns
-from vireg.report.numbers import plural
 from vireg.report.settings import N_FORMULA, codes, label, short_names, words
 
 UNSOUND = ("failed", "unreliable", "not_converged")
@@ -105,20 +104,22 @@ class Groups:
         keys, series = self.series("p")
         return keys, [(groups, _rate(groups, p, means)) for groups in series]
 
-    def troubles(self, consequence: str = ", and left out of its means.") -> list[str]:
-        """A sentence for each method and status that keeps runs out of the means: how many, where, and why."""
-        sentences = []
-        for method, answers in self.columns.methods.items():
-            for status in UNSOUND:
-                rows = np.flatnonzero(answers.status == status)
-                if len(rows):
-                    counted = f"{method} {status} in {len(rows):,} of {plural(len(self.of), 'run')}"
-                    reason = Counter(answers.note[rows]).most_common(1)[0][0].rstrip(".")
-                    lead = "For example" if len(set(answers.note[rows])) > 1 else "Why"
-                    sentences.append(
-                        f"{counted}{self._where(rows)}{consequence}" + f" {lead}: {reason}." * bool(reason)
-                    )
-        return sentences
+    def troubles(self, consequence: str = ", and left out of its means") -> list[str]:
+        """A sentence for each method and status that keeps runs out of the means."""
+        return [
+            self.account(method, rows, f"{method} {status} in {{}}{consequence}.")
+            for method, answers in self.columns.methods.items()
+            for status in UNSOUND
+            if len(rows := np.flatnonzero(answers.status == status))
+        ]
+
+    def account(self, method: str, rows: Array, sentence: str) -> str:
+        """The sentence with how many runs, and where, in place of {}; then the method's commonest note on them."""
+        notes = Counter(self.columns.methods[method].note[rows])
+        note = notes.most_common(1)[0][0].rstrip(".")
+        everywhere = len(rows) == len(self.of)
+        counted = "every run" if everywhere else f"{len(rows):,} of {len(self.of):,} runs{self._where(rows)}"
+        return sentence.format(counted) + f" {'For example' if len(notes) > 1 else 'Its note'}: {note}." * bool(note)
 
     def _where(self, rows: Array) -> str:
         counts = Counter(self.of[rows].tolist())

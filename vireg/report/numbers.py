@@ -51,6 +51,9 @@ def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -
     else:
         places = max(4 - magnitude, 4 - exponent) if name in LOGARITHMS else 4 - magnitude
 
+    if exponent and round(size / 10.0**exponent, places + exponent) >= 10:  # 9.7 ± 6 rounds to 10
+        exponent += 1
+
     def shown(x: float) -> str:
         return f"{x / 10.0**exponent:z.{max(places + exponent, 0)}f}"
 
@@ -60,7 +63,7 @@ def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -
 def numbers(values: Array, errors: Array | None = None, name: str = "") -> list[Number]:
     """A column, with powers of ten throughout if most of it is small."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    small = 1.0 if len(sizes) and np.median(sizes) < 0.01 else 1e-4
+    small = 0.1 if len(sizes) and np.median(sizes) < 0.01 else 1e-4
     pairs = zip(values.tolist(), [0.0] * len(values) if errors is None else errors.tolist(), strict=True)
     return [number(value, se, name, small) for value, se in pairs]
 

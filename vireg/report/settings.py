@@ -22,6 +22,8 @@ LABELS = {
     N_FORMULA: "n as",
     "n_per_p": "n/p",
     "nmf_per_p": "nmf/p",
+    "tap_per_p": "TAP/p",
+    "ep_per_p": "EP/p",
     "log_z": "log Z",
     "log_z_per_p": "log Z/p",
     "log_evidence": "log evidence",
@@ -31,6 +33,7 @@ LABELS = {
     "gap_bound": "gap bound",
     "tap_error": "TAP error",
     "tap_error_per_p": "TAP error/p",
+    "tap_abs_error_per_p": "|TAP error|/p",
     "ep_error": "EP error",
     "ep_error_per_p": "EP error/p",
     "conditional_gap_per_p": "(nmf − M(b))/p",
@@ -121,7 +124,7 @@ def short_names(values: Iterable[Any]) -> dict[Any, str]:
     shared = Counter(texts.values())
     long = [text for text in texts if len(text) > LONGEST_KEY]
     return {
-        text: texts[text] if shared[texts[text]] == 1 and texts[text].isalpha() else f"{texts[text]}… #{index}"
+        text: texts[text] if shared[texts[text]] == 1 and texts[text].isidentifier() else f"{texts[text]}… #{index}"
         for index, text in enumerate(long, 1)
     }
 

@@ -9,7 +9,8 @@ from vireg.report import ranking
 from vireg.report.columns import CONDITIONAL_GAP, CONDITIONS, Columns
 from vireg.report.formats import Column, Table
 from vireg.report.groups import UNSOUND, Groups, Means, is_numeric
-from vireg.report.numbers import MISSING, Number, number, numbers, plural
+from vireg.report.numbers import MISSING, Number, number, numbers
+from vireg.report.reference import CANDIDATES
 from vireg.report.settings import N_FORMULA, caption, label, words
 
 SIDE_BY_SIDE = ("post", "nmf", "tap", "limit")
@@ -23,11 +24,12 @@ def headline(columns: Columns) -> list[str]:
         wanted = ["nmf_log_evidence", "log_evidence", "gap", "tap_error", "ep_error"]
     else:
         wanted = ["nmf_per_p", "log_z_per_p", "gap", "gap_per_p", "tap_error_per_p", "ep_error_per_p", "limit"]
+        if not columns.has("log_z"):
+            wanted[1:1] = ["tap_per_p", "ep_per_p"]
         if columns.has("tap_error_per_p"):  # where mean field fails, the gap grows with p, and gap/p says it all
             wanted.remove("gap")
         if columns.has("replica"):
             wanted += ["free_energy", "replica", "replica_mse", "replica_amp_mse"]
-    wanted += [name for name in ("nmf", "tap", "ep") if not columns.has("log_z") and f"{name}_per_p" not in wanted]
     return [name for name in wanted if columns.has(name)]
 
 
@@ -80,7 +82,11 @@ class Summary:
             tables = [self._main(list(names) or [str(rate)]), *([self._rates(rate)] if rate else [])]
         else:
             tables = [self._main(headline(self.columns)), *self._ranking(), *self._statistics(), *self._conditions()]
-        notes = [*self.groups.troubles(), *self._absences(), *cautions(self.groups)]
+        notes = [
+            *self.groups.troubles(),
+            *self._remarks([*(names or headline(self.columns)), rate or ""]),
+            *cautions(self.groups),
+        ]
         if "count" in self.marks:
             notes.insert(0, "A count in brackets is the number of runs behind a mean, where that is not all of them.")
         if "†" in self.marks:
@@ -109,14 +115,18 @@ class Summary:
         shown = [self._column(name) for name in names if name not in row_keys(self.groups)]
         return Table(" · ".join([*setting_words(self.groups), errors]), self.keys, [runs, *shown])
 
-    def _absences(self) -> list[str]:
-        """Why a column that was asked for is missing altogether."""
+    def _remarks(self, names: Sequence[str]) -> list[str]:
+        """What the methods behind some columns say of their sound values, or of why they gave none."""
+        columns = self.columns
+        behind = {method for name in names for method in columns.needs.get(name, ())} | set(columns["reference"])
         notes = []
-        for method, answers in self.columns.methods.items():
-            skipped = np.flatnonzero(answers.status == "skipped")
-            if len(skipped) and not (method == "exact" and self.columns.has("log_z")):
-                counted = f"{len(skipped):,} of {plural(len(self.columns), 'run')}"
-                notes.append(f"{method} skipped in {counted}: {answers.note[skipped[-1]].rstrip('.')}.")
+        for method, answers in columns.methods.items():
+            for status in ("ok", "imprecise", "skipped"):
+                rows = np.flatnonzero((answers.status == status) & (answers.note != ""))
+                lacking = status == "skipped" and (method not in CANDIDATES or np.isnan(columns["log_z"][rows]).any())
+                if len(rows) and (lacking or (method in behind and status != "skipped")):
+                    opening = f"{method} has a caveat" if status == "ok" else f"{method} {status}"
+                    notes.append(self.groups.account(method, rows, opening + " in {}."))
         return notes
 
     def _ranking(self) -> list[Table]:

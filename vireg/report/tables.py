@@ -116,7 +116,7 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
         names = [name for name in names or _coefficient_defaults(flat) if name not in ("name", *_identity(groups))]
         shown = [Column(name, numbers(pick(flat, name), errors.get(name))) for name in names]
     title = " · ".join([*summary.setting_words(groups), "± is the Monte Carlo error"])
-    return [Table(title, heads, shown, [*groups.troubles("."), *summary.cautions(groups)])]
+    return [Table(title, heads, shown, [*groups.troubles(""), *summary.cautions(groups)])]
 
 
 def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
