@@ -166,7 +166,7 @@ MENDED = {  # the file; the message; the key that it names; the keys that mend i
     "overflow": (with_cell(3, 1, "1e200"), "too large", "file", None, None),
     "open quote": (with_cell(3, 1, '"2'), "row 3|quote", "skip", None, None),
     "a name twice": (with_cell(1, 2, "dose"), "columns 2, 3 are all named `dose`", "file", None, None),
-    "no such column": (with_cell(1, 0, "yy"), "Did you mean `yy`", "response", {"response": "yy"}, VALUES),
+    "no such column": (with_cell(1, 0, "YY"), "Did you mean `YY`", "response", {"response": "yy"}, VALUES),
     "empty": ("\n\n", "is empty", "file", None, None),
     "gzip cut short": (gzip.compress(text().encode())[:-12], "cut short", "file", None, None),
 }

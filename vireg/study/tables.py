@@ -5,6 +5,7 @@ empty row, so the rows that end in a missing cell, and only those, are split aga
 """
 
 import csv
+import difflib
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -21,7 +22,6 @@ from vireg.model.arrays import Array
 from vireg.study import cells, delimited
 from vireg.study.arrayfiles import require_memory
 from vireg.study.delimited import TextKeys
-from vireg.study.hints import suggest
 from vireg.study.layout import Layout, are_labels, find_layout
 from vireg.study.phrases import count, some
 
@@ -53,10 +53,9 @@ class Table:
     def find(self, name: str, key: str) -> str:
         if (column := self.lookup(name)) is not None:
             return column
-        names = list(self.frame.columns)
-        hint = suggest(name, names)
-        if not hint.startswith("Did"):
-            hint = f"It has {some(names, 10)}."
+        names = {_folded(column): column for column in self.frame.columns}
+        close = difflib.get_close_matches(_folded(name)[:100], names, n=1)
+        hint = f"Did you mean `{names[close[0]]}`?" if close else f"It has {some(self.frame.columns, 10)}."
         if not self.named:
             hint += " It was read as having no header: if it has one, set `header: true` or `separator`."
         raise InputError(f"{self.source} has no column `{name}`. {hint}", key)
