@@ -55,7 +55,7 @@ def test_a_seed_fixes_a_sampler():
         (lambda problem: vireg.solve(problem, "asi"), "method: .* Did you mean .*`ais`"),
         (lambda problem: vireg.solve(problem, "ais", se=-1), "ais.se: must be positive"),
         (lambda problem: vireg.solve(problem, "sis", start="nmf"), "sis.start: unknown key"),
-        (lambda problem: vireg.solve(problem, "nmf", se=1), "nmf: takes no options"),
+        (lambda problem: vireg.solve(problem, "ep", se=1), "ep: takes no options"),
         (lambda problem: vireg.solve(problem, "ais", seed=-1), "seed: must be from 0"),
         (lambda _: vireg.problem(X, Y, prior="uniform", sigma2=np.nan), "sigma2: must be finite"),
         (lambda _: vireg.problem(X, Y, prior="uniform", sigma2=1, standardise=True), "Did you mean `standardize`"),

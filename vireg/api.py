@@ -97,7 +97,7 @@ def solve(problem: Problem, method: str, *, seed: int = 0, threads: int = 1, **o
             options = fields.validate(schema.OPTIONS[method], configs.plain(options)).model_dump(exclude_defaults=True)
         elif options:
             raise InputError(f"takes no options. Remove {', '.join(options)}.")
-    return solve_by_name(method, problem if METHODS[method].needs_data else problem.setting, rng, threads, **options)
+    return solve_by_name(method, problem, rng, threads, **options)
 
 
 def run(
