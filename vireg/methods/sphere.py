@@ -15,6 +15,7 @@ of either, a is a ridge estimate (J + kI)⁻¹h whose penalty k is a function of
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from vireg.methods.result import Result
 from vireg.methods.summaries import product_summary
 from vireg.methods.tap import heuristic_note
 from vireg.model.arrays import Array
+from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.families import normal
 from vireg.model.problem import Problem
 
@@ -86,7 +88,13 @@ def exact(problem: Problem) -> Result:
     return Result("ok", value, statistics=statistics, coefficients=coefficients)
 
 
-SPHERE = {"nmf": naive, "tap": tap, "exact": exact}
+def _if_small(method: Callable[[Problem], Result], problem: Problem) -> Result:
+    if problem.p > LARGEST_DENSE:
+        return Result("skipped", note=f"The sphere needs J's eigenvectors, so p may be at most {LARGEST_DENSE}.")
+    return method(problem)
+
+
+SPHERE = {"nmf": partial(_if_small, naive), "tap": partial(_if_small, tap), "exact": partial(_if_small, exact)}
 
 
 def _spectrum(problem: Problem) -> Spectrum:

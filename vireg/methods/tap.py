@@ -17,12 +17,14 @@ import numpy as np
 from vireg.methods.result import Result
 from vireg.methods.summaries import product_summary
 from vireg.model.arrays import Array
+from vireg.model.couplings import Coupling
 from vireg.model.problem import Problem
 
 TOLERANCE = 1e-8  # on the undamped residual
 MESSAGE_STEPS = 500
 PATIENCE = 15  # message passing gives up after this many steps without a higher value
-ASCENT_STEPS = 5000
+ASCENT_STEPS = 2000
+LARGEST_NEWTON = 3000  # the largest p at which a slow ascent gets help from a dense factorisation
 DISTINCT = 1e-3  # two optima differ if a mean does by this many of the prior's standard deviations
 
 
@@ -32,30 +34,36 @@ class Point(NamedTuple):
     theta: Array
     e: Array
     mean: Array
+    variance: Array
     field: Array  # h − Jm
     reaction: float  # V
     value: float  # the functional, on the scale of L
     rounding: float  # how much of `value` may be rounding error
     residual: float  # the largest relative error in a stationarity equation
 
+    @property
+    def push(self) -> Array:
+        """How far θ is from its stationary value at this e."""
+        return self.field + self.e * self.mean - self.theta
+
 
 def tap(problem: Problem) -> Result:
     """The best stationary point of the TAP functional that the starts reach."""
-    ends = {"the prior": _ascend(problem, _pass_messages(problem))}
+    ends = {"the prior": _ascend(problem, _pass_messages(problem, np.zeros(problem.p), np.zeros(problem.p)))}
     if problem.prior.curvature is None:  # not log-concave, so a better optimum may lie out of that start's reach
         name, guess = _informed_guess(problem)
-        ends[name] = _ascend(problem, _at(problem, _field(problem, guess) + problem.d * guess, problem.d))
-    optima = _distinct(problem, ends)
-    winner = max(optima, key=lambda name: optima[name].value)
-    best = optima[winner]
+        ends[name] = _ascend(problem, _pass_messages(problem, problem.h - problem.given_coupling @ guess, problem.d))
+    distinct = _distinct(problem, ends)
+    winner = max(distinct, key=lambda name: distinct[name].value)
+    best = distinct[winner]
 
     notes = [heuristic_note(problem)]
     converged = best.residual <= TOLERANCE
     if not converged:
         notes.append(f"The residual is still {best.residual:.1e} after {ASCENT_STEPS} steps; `ep` suits any design.")
-    if len(optima) > 1:
-        lead = best.value - min(point.value for point in optima.values())
-        notes.append(f"Two starts ended at different points; the start from {winner} won by {lead:.3g} nats.")
+    if len(distinct) > 1:
+        lead = best.value - min(point.value for point in distinct.values())
+        notes.append(f"Two starts ended at different points; this one, from {winner}, is higher by {lead:.3g} nats.")
     setting = problem.setting
     statistics, coefficients = product_summary(
         problem.prior, best.theta, best.e, problem.truth, setting.positions, setting.statistics
@@ -64,7 +72,7 @@ def tap(problem: Problem) -> Result:
         "ok" if converged else "not_converged",
         problem.scales.log_z(best.value),
         note=" ".join(filter(None, notes)),
-        columns={"tap_optima": len(optima)},
+        columns={"tap_optima": sum(point.residual <= TOLERANCE for point in distinct.values())},
         statistics=statistics,
         coefficients=coefficients,
     )
@@ -78,15 +86,16 @@ def heuristic_note(problem: Problem) -> str:
     return "TAP is derived for an iid Gaussian design; on any other it is a heuristic."
 
 
-def _pass_messages(problem: Problem) -> Point:
-    """The best point on the path of approximate message passing from the prior."""
-    z = np.zeros(problem.p)
-    best = point = _at(problem, z, z)
+def _pass_messages(problem: Problem, theta: Array, e: Array) -> Point:
+    """The best point on the path of approximate message passing from these tilts."""
+    coupling = problem.given_coupling  # so few products are to come that forming XᵀX would not pay
+    best = point = _at(problem, theta, e, coupling)
+    z = theta - e * point.mean
     waited = 0
     for _ in range(MESSAGE_STEPS):
         z = (point.field + point.reaction * z) / (1 + point.reaction)
         e = problem.d / (1 + point.reaction)
-        point = _at(problem, z + e * point.mean, e)
+        point = _at(problem, z + e * point.mean, e, coupling)
         best, waited = (point, 0) if point.value >= best.value - best.rounding else (best, waited + 1)
         if best.residual <= TOLERANCE or waited == PATIENCE:
             break
@@ -97,25 +106,54 @@ def _ascend(problem: Problem, point: Point) -> Point:
     """Natural-gradient ascent: move the tilts toward the right-hand sides of the stationarity equations.
 
     Step lengths are Barzilai and Borwein's, in the Fisher metric, which saves most of the steps when J is
-    ill-conditioned. They need room to overshoot, so a step must only beat the worst of the last few values.
+    ill-conditioned. They need room to overshoot, so a step must only beat the worst of the last few values. Where
+    that is still slow, Newton's method gets a turn about as often as its cost allows.
     """
     recent = deque([point.value], maxlen=20)
     length = 0.5
-    for _ in range(ASCENT_STEPS):
+    for step in range(1, ASCENT_STEPS + 1):
+        if point.residual > TOLERANCE and step % (50 + problem.p // 10) == 0 and problem.p <= LARGEST_NEWTON:
+            point = _newton(problem, point)
         if point.residual <= TOLERANCE:
             break
-        push = point.field + point.e * point.mean - point.theta
         shift = min(length, 1) * (problem.d / (1 + point.reaction) - point.e)  # so that e stays between 0 and d
-        trial = _at(problem, point.theta + length * push + shift * point.mean, point.e + shift)
+        trial = _at(problem, point.theta + length * point.push + shift * point.mean, point.e + shift)
         if not trial.value >= min(recent) - point.rounding:
             length /= 4
             continue
         move = trial.mean - point.mean
-        slope, end_slope = move @ push, move @ (trial.field + trial.e * trial.mean - trial.theta)
+        slope, end_slope = move @ point.push, move @ trial.push
         length = length * slope / (slope - end_slope) if slope > max(end_slope, 0) else 1
         point = trial
         recent.append(point.value)
     return point
+
+
+def _newton(problem: Problem, point: Point) -> Point:
+    """A few Newton steps, in e and then in the means, for as long as the functional is concave in those."""
+    from scipy.linalg import cho_factor, cho_solve
+
+    for _ in range(10):
+        before = point.value
+        # e(1 + V) = d, with ∂v/∂e = −v² as for a normal law. Halving e at most keeps it positive.
+        slope = max(1 + point.reaction - (problem.d * point.e) @ point.variance**2 / problem.n, 1e-3)
+        shift = np.clip((problem.d - point.e * (1 + point.reaction)) / slope, -point.e / 2, problem.d - point.e)
+        point = _backtrack(problem, point, shift * point.mean, shift)
+        sd, bend = np.sqrt(point.variance), problem.precision() - np.diag(point.e)
+        try:
+            factor = cho_factor(np.eye(problem.p) + sd[:, None] * bend * sd)
+        except np.linalg.LinAlgError:
+            break
+        point = _backtrack(problem, point, point.push - bend @ (sd * cho_solve(factor, sd * point.push)), 0.0)
+        if point.residual <= TOLERANCE or point.value <= before:
+            break
+    return point
+
+
+def _backtrack(problem: Problem, point: Point, theta_step: Array, e_step: Array | float) -> Point:
+    """The first of this step's halvings that does not lower the functional."""
+    trials = (_at(problem, point.theta + theta_step / 2**k, point.e + e_step / 2**k) for k in range(12))
+    return next((trial for trial in trials if trial.value >= point.value - point.rounding), point)
 
 
 def _informed_guess(problem: Problem) -> tuple[str, Array]:
@@ -136,14 +174,10 @@ def _distinct(problem: Problem, ends: dict[str, Point]) -> dict[str, Point]:
     return kept
 
 
-def _field(problem: Problem, mean: Array) -> Array:
-    return problem.h - problem.coupling @ mean - problem.d * mean
-
-
-def _at(problem: Problem, theta: Array, e: Array) -> Point:
+def _at(problem: Problem, theta: Array, e: Array, coupling: Coupling | None = None) -> Point:
     """Evaluate the functional and its stationarity equations, with one product with J."""
     c, mean, variance, _ = problem.prior.tilt(theta, e)
-    field = _field(problem, mean)
+    field = problem.h - (coupling or problem.coupling) @ mean - problem.d * mean
     reaction = problem.d @ variance / problem.n
     terms = np.array(
         [
@@ -160,4 +194,4 @@ def _at(problem: Problem, theta: Array, e: Array) -> Point:
         (np.abs(field + target * mean - theta) / (np.abs(theta) + np.sqrt(precision))).max(),
         (np.abs(target - e) / precision).max(),
     )
-    return Point(theta, e, mean, field, reaction, terms.sum(), 1e-13 * np.abs(terms).sum(), residual)
+    return Point(theta, e, mean, variance, field, reaction, terms.sum(), 1e-13 * np.abs(terms).sum(), residual)
