@@ -64,10 +64,9 @@ def ais(
     while True:
         sweeps = len(plan.times) - 1
         longer = not doubt and 3 * sweeps <= _longest(sampler) * 0.6
-        outcome = sample(sampler, plan, se, patience=2 * spread(plan.pilot) + 1 if longer else math.inf)
+        outcome = sample(sampler, plan, se, may_give_up=longer)
         flaw = _flaw(sampler, plan, outcome.estimate, upper)
-        settled = not flaw and outcome.estimate.se <= outcome.target
-        if settled or not longer or 2 * sweeps > _longest(sampler):
+        if (outcome.posterior and not flaw) or not longer or 2 * sweeps > _longest(sampler):
             break
         plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)))
         if "ais_upper" in columns:  # this schedule may depend on the truth, so its bound only serves as a check
@@ -115,10 +114,10 @@ def _from_prior(problem: Problem) -> Path:
 def _guard(problem: Problem) -> Array:
     """Times fine enough for the posterior's softest direction to keep up. If it lags, the weights have no variance.
 
-    In units of mean field's variances, that direction's precision falls from 1 to λ along the path, and a sweep
+    In units of the largest tilted variances, that direction's precision falls from 1 to λ along the path, and a sweep
     relaxes it in proportion. So 1/precision may rise by only so much a sweep.
     """
-    least = 1 + extreme_eigenvalues(problem.coupling, np.sqrt(mean_field(problem).variance), 1e-3)[0]
+    least = 1 + extreme_eigenvalues(problem.coupling, np.sqrt(problem.prior.largest_variance(problem.d)), 1e-3)[0]
     least = min(max(least, 0.25 / (1 + problem.d.max() * problem.prior.variance)), 0.999)  # the prior bounds it too
     sweeps = min(math.ceil(1.5 * (1 / least - 1)), MOST_SWEEPS + 1)
     times = 1 - 1 / np.linspace(1, 1 / least, sweeps + 1)
@@ -150,7 +149,7 @@ def _pilot(sampler: Sampler, schedule: Schedule, sweeps: int) -> Plan:
     """Lengthen the schedule while that pays, and move its sweeps to where the weights spread."""
     p, searching = sampler.problem.p, len(schedule.guard) == 1
     groups, cost = int(np.clip(400 / p, 2, 16)), math.inf
-    sweeps = max(sweeps, min(8, _longest(sampler)) if searching else 1)
+    sweeps = max(sweeps, int(min(np.clip(SEARCH / (8192 * p), 8, 256), _longest(sampler))) if searching else 1)
     while True:
         times = schedule.stretched(sweeps)
         draws, sweeps = sampler.run(times, groups), len(times) - 1

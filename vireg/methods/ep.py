@@ -41,7 +41,7 @@ def ep(problem: Problem) -> Result:
         return Result("not_converged", fit.value, note=note)
     if fit.value < mean_field(problem).value - 0.01:
         return Result("unreliable", fit.value, note="it lies under mean field's lower bound; use sis or ais")
-    if mean_field(problem).count > 1:
+    if mean_field(problem).rivals:
         return Result(
             "unreliable", fit.value, note="mean field has several optima, and it can follow only one; use ais"
         )

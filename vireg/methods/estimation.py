@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,14 +10,14 @@ from vireg.methods.diagnostics import certified
 from vireg.methods.nmf import mean_field
 from vireg.methods.posterior import Posterior, summarise
 from vireg.methods.result import Result
-from vireg.methods.sampler import WIDTH, Sampler, draw_tilted
+from vireg.methods.sampler import WIDTH, Draws, Sampler, draw_tilted
 from vireg.methods.weights import Estimate, estimate, spread
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
 GROUPS = 32  # the fewest that give a standard error
 FEWEST_CHAINS, MOST_CHAINS = GROUPS * WIDTH, 2**24
-KEPT_NUMBERS = 2**24  # in the final states that are held for summaries
+KEPT_STATES, KEPT_NUMBERS = 2**16, 2**24  # the most that are held for summaries
 
 
 @dataclass(frozen=True)
@@ -32,51 +32,59 @@ class Plan:
 class Sample:
     estimate: Estimate
     target: float
-    posterior: Posterior | None
+    posterior: Posterior | None  # None if the estimate is in doubt or was given up
 
 
-def sample(sampler: Sampler, plan: Plan, se: float | None, patience: float = math.inf) -> Sample:
-    """Add groups until the target is met, or the budget ends, or the weights spread beyond `patience`."""
+def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = False) -> Sample:
+    """Add groups until the errors are met or the budget ends. Give up early if a longer schedule would do better."""
     problem, sweeps = sampler.problem, len(plan.times) - 1
-    pilot = estimate(plan.pilot)
-    target = se or max(0.01, 0.005 * (pilot.value - mean_field(problem).value))
+    target = se or max(0.01, 0.005 * (estimate(plan.pilot).value - mean_field(problem).value))
     variance = math.expm1(spread(plan.pilot))
-
-    def affordable() -> float:
-        return min(sampler.budget / sweeps, MOST_CHAINS - log_w.size)
-
-    log_w = np.empty((0, 0))
-    wanted = min(max(variance / target**2 / 2, plan.fewest), affordable())
-    size = 2 ** int(math.log2(max(wanted / GROUPS, WIDTH)))
-    groups = max(int(wanted / size), GROUPS)
+    most = min(sampler.budget / sweeps, MOST_CHAINS)
+    groups, size = _layout(problem.p, sweeps, max(variance / target**2 / 2, plan.fewest), most)
     tolerance = math.sqrt(variance / (groups * size)) / 16
-    keep = int(np.clip(KEPT_NUMBERS / (4 * problem.p * groups), 1, min(size, 256)))
-    log_w, states = np.empty((0, size)), np.empty((0, keep, problem.p), np.float32)
-    while True:
-        draws = sampler.run(plan.times, groups, size, tolerance, plan.resample_every, keep * _room(states))
-        log_w = np.vstack([log_w, draws.log_w])
-        states = np.concatenate([states, draws.states]) if draws.states.size else states
-        found, posterior = estimate(log_w, plan.resample_every > 0), None
-        growth = max((found.se / target) ** 2, 2.0 if found.doubt else 0.0)
-        last = affordable() < size or found.spread > patience
-        if not found.doubt and (growth <= 1 or last):
-            posterior = summarise(problem, log_w[: len(states)], states, sampler.rng)
-            growth = max(growth, posterior.shortfall * _room(states))
-        if growth <= 1 or last:
-            floor = math.hypot(sampler.precision(tolerance, sweeps)[2], _unseen(problem) / log_w.size)
-            return Sample(
-                Estimate(found.value, math.hypot(found.se, floor), found.spread, found.doubt), target, posterior
-            )
-        groups = int(min(len(log_w) * (min(1.3 * growth, 8) - 1), affordable() / size))
+    room = min(KEPT_STATES, KEPT_NUMBERS // problem.p)
+    keep, draws = int(np.clip(room / (2 * groups), 1, size)), None
+    for attempt in range(1, 100):
+        wanted = draws is None or draws.states[..., 0].size < room
+        more = sampler.run(plan.times, groups, size, tolerance, plan.resample_every, keep * wanted)
+        draws = more if draws is None else draws.joined(more)
+        found, posterior = estimate(draws.log_w, plan.resample_every > 0), None
+        if (
+            may_give_up
+            and attempt < 3
+            and draws.log_w.size < most / 2
+            and (found.tail > 0.45 or found.spread > 1.5 * spread(plan.pilot) + 0.5)
+        ):
+            break
+        growth = max((found.se / target) ** 2, 3.0 if found.doubt and attempt == 1 else 0.0)
+        left = (most - draws.log_w.size) / size
+        if not found.doubt and (growth <= 1 or left < 1):
+            posterior = summarise(problem, draws.state_log_w, draws.states, sampler.rng)
+            growth = max(growth, min(posterior.shortfall, room / draws.log_w.size))
+        if growth <= 1 or left < 1:
+            break
+        groups = int(min(len(draws.log_w) * (min(1.3 * growth, 8) - 1), left))
+    floor = _least_error(sampler, draws) + sampler.precision(tolerance, sweeps)[2]
+    return Sample(replace(found, se=math.hypot(found.se, floor)), target, posterior)
 
 
-def _room(states: Array) -> bool:
-    return states.size < KEPT_NUMBERS
+def _layout(p: int, sweeps: int, wanted: float, most: float) -> tuple[int, int]:
+    """Groups, and chains a group. Large groups make the lattice fine; few coordinates make a group's mean skewed."""
+    groups = max(min(4096 / p, 512, 1e6 / (p * sweeps), most / WIDTH), GROUPS)
+    size = 2 ** int(math.log2(max(min(wanted, most) / groups, WIDTH)))
+    return int(max(min(wanted, most) / size, groups)), size
 
 
-def _unseen(problem: Problem) -> float:
-    """The relative change in a weight that a rare state might bring, for one chain in all to have missed."""
-    return 0.0
+def _least_error(sampler: Sampler, draws: Draws) -> float:
+    """What the scatter cannot show: a jump between parts of the prior that no chain made, and a curve's quadrature."""
+    problem = sampler.problem
+    error = 1e-9 * problem.p * bool(problem.prior.curves)
+    if problem.prior.curvature is None or problem.prior.curves:
+        largest = problem.prior.largest_variance(problem.d)
+        effect = min(2 * float(np.max(largest * problem.coupling.powers(2, largest))), 1.0)  # of a jump, on log w
+        error += 1.5 * effect**2 / draws.log_w.size
+    return error
 
 
 def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callable[[Array], float]) -> str:
@@ -85,14 +93,15 @@ def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callab
     `weigh` gives the log weight that a chain would carry if it ended among the given states. Where that is far above
     the weights seen, chains go there too rarely to have been counted.
     """
-    problem, optimum = sampler.problem, mean_field(sampler.problem)
-    if optimum.value > found.value + 4 * found.se + 1e-9 * abs(found.value):
-        return f"the estimate lies {optimum.value - found.value:.3g} under mean field's lower bound"
-    matters = optimum.value - found.value > math.log(found.se + 1e-300) or optimum.informed
-    if matters and not problem.shared(certified):
-        states = draw_tilted(sampler.prior, np.tile(optimum.theta, (WIDTH, 1)), problem.d, sampler.rng)
-        if weigh(states) > found.value + slack:
-            return "the chains miss the mode that mean field found"
+    problem: Problem = sampler.problem
+    best = mean_field(problem)
+    if best.value > found.value + 4 * found.se + 1e-9 * abs(found.value):
+        return f"the estimate lies {best.value - found.value:.3g} under mean field's lower bound"
+    for optimum in () if problem.shared(certified) else (best, *best.rivals):
+        if optimum.value - found.value > math.log(found.se) or (optimum is best and best.informed):
+            states = draw_tilted(sampler.prior, np.tile(optimum.theta, (WIDTH, 1)), problem.d, sampler.rng)
+            if weigh(states) > found.value + slack:
+                return "the chains miss a mode that mean field found"
     return ""
 
 
@@ -104,7 +113,5 @@ def to_result(outcome: Sample, doubt: str, remedy: str, budget: int, columns: di
     if found.se <= outcome.target:
         return Result("ok", found.value, found.se, "", columns, statistics, coefficients)
     needed = 1.3 * budget * (found.se / outcome.target) ** 2
-    note = (
-        f"the budget ended at a standard error of {found.se:.2g}; {outcome.target:.2g} needs a budget of {needed:.1e}"
-    )
+    note = f"the budget ended at a standard error of {found.se:.2g}; {outcome.target:.2g} needs about {needed:.0e}"
     return Result("imprecise", found.value, found.se, note, columns, statistics, coefficients)

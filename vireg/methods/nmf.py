@@ -34,7 +34,7 @@ class Optimum:
     variance: Array
     converged: bool = False
     start: str = ""  # the one that won
-    count: int = 1  # of the distinct optima that were found
+    rivals: tuple["Optimum", ...] = ()  # the other optima that were found
 
     @property
     def informed(self) -> bool:
@@ -48,12 +48,12 @@ def nmf(problem: Problem, checks: bool = True) -> Result:
     notes = [] if best.converged else ["the ascent stopped short of an optimum; its value is still a lower bound"]
     columns = {}
     if checks:
-        columns = {"certified": problem.shared(certified), "nmf_optima": best.count, **conditions(problem)}
+        columns = {"certified": problem.shared(certified), "nmf_optima": 1 + len(best.rivals), **conditions(problem)}
         if best.converged and np.isfinite(bound := gap_bound(problem, best.variance)):
             columns["gap_bound"] = bound
         if not columns["certified"]:
-            found = f"{best.count} optima were found, the best from {best.start}"
-            notes.append("not certified unique: " + (found if best.count > 1 else "yet all starts reached one optimum"))
+            found = f"{1 + len(best.rivals)} optima were found, the best from {best.start}"
+            notes.append("not certified unique: " + (found if best.rivals else "yet all starts reached one optimum"))
     setting = problem.setting
     statistics, coefficients = product_summary(
         problem.prior, best.theta, problem.d, problem.truth, setting.positions, setting.statistics
@@ -127,7 +127,8 @@ def _best_optimum(problem: Problem) -> Optimum:
         new = replace(ascend(problem, start, order, problem.coupling), start=name)
         if all((new.theta - old.theta) @ (new.mean - old.mean) > 1e-4 for old in found):
             found.append(new)
-    return replace(max(found, key=lambda optimum: optimum.value), count=len(found))
+    best, *rivals = sorted(found, key=lambda optimum: -optimum.value)
+    return replace(best, rivals=tuple(rivals))
 
 
 def _starts(problem: Problem) -> Iterator[tuple[str, Array | None, Array | None]]:

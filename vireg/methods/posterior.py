@@ -10,7 +10,6 @@ import numpy as np
 from vireg.methods.nmf import mean_field, objective
 from vireg.methods.sampler import draw_tilted
 from vireg.methods.summaries import integrands, moment_terms, with_coverage
-from vireg.methods.weights import log_mean
 from vireg.model.arrays import Array
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem
@@ -18,7 +17,7 @@ from vireg.model.problem import Problem
 FOLDS = 16
 # The standard errors to reach: of a mean, in posterior standard deviations; of an inclusion probability; and of
 # `distance` and `mse`, relative to `distance`.
-MEAN_ERROR, INCLUSION_ERROR, STATISTIC_ERROR = 0.05, 0.01, 0.005
+MEAN_ERROR, INCLUSION_ERROR, STATISTIC_ERROR = 0.05, 0.01, 0.01
 
 
 @dataclass(frozen=True)
@@ -28,9 +27,8 @@ class Posterior:
     shortfall: float  # the factor by which the states fall short of the errors above
 
 
-def summarise(problem: Problem, log_w: Array, states: Array, rng: np.random.Generator) -> Posterior:
-    """Use as many of each group's states as the errors above need."""
-    by_group = log_mean(log_w, axis=1)
+def summarise(problem: Problem, by_group: Array, states: Array, rng: np.random.Generator) -> Posterior:
+    """Use as many of each group's states as the errors above need. `by_group` has their log weights."""
     weights = np.exp(by_group - by_group.max()) + 1e-100
     needs_draws = problem.truth is not None or problem.setting.statistics
     used = max(min(1024 if needs_draws else 128, 2**21 // problem.p) // len(states), 1)

@@ -4,7 +4,7 @@ The chunks and their random numbers depend on the seed alone, so the thread coun
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from threadpoolctl import ThreadpoolController
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.sweep import Chains, Swaps, anneal, tilted_draws
 from vireg.methods.nmf import mean_field
+from vireg.methods.weights import log_mean
 from vireg.model.arrays import Array
 from vireg.model.couplings import Blocks, Coupling
 from vireg.model.priors import Prior
@@ -44,6 +45,14 @@ class Draws:
     log_w: Array  # groups × chains
     variances: Array  # of each sweep's gain in log weight
     states: Array  # groups × kept × p: final states, resampled to equal weights within each group
+    state_log_w: Array  # the weight of each group's states
+
+    def joined(self, more: "Draws") -> "Draws":
+        log_w = np.vstack([self.log_w, more.log_w])
+        if not more.states.size:
+            return replace(self, log_w=log_w)
+        states, weights = np.concatenate([self.states, more.states]), np.append(self.state_log_w, more.state_log_w)
+        return Draws(log_w, self.variances, states, weights)
 
 
 class Sampler:
@@ -99,7 +108,8 @@ class Sampler:
             finally:
                 stop[0] = True  # so that Ctrl-C need not wait for a chunk
         self.budget -= total * (len(times) - 1)
-        return Draws(log_w.reshape(groups, size), variances, states)
+        log_w = log_w.reshape(groups, size)
+        return Draws(log_w, variances, states, log_mean(log_w[:, :width], axis=1))
 
     def precision(self, tolerance: float, sweeps: int) -> tuple[Any, bool, float]:
         """The cheapest choice of (the products' type, c in single precision) within `tolerance`, and its bias."""

@@ -59,8 +59,11 @@ def _from_fit(problem: Problem) -> Path:
 
 
 def _from_prior(problem: Problem) -> Path:
-    """The coordinates that the data move furthest go first."""
-    sites = prior_sites(problem)
+    """Sites wide enough to cover the prior's tails. The coordinates that the data move furthest go first."""
+    prior = problem.prior
+    theta = np.outer([-1, 1], np.geomspace(0.1, 8, 20)) / prior.variance**0.5
+    covering = np.nanmax(2 * (prior.tilt(theta, 0.0).c - theta * prior.mean) / theta**2)  # its sub-Gaussian variance
+    sites = prior_sites(problem) / np.clip(covering / prior.variance, 1, 30)
     mean = cho_solve((factor(problem.precision(), sites[1]), True), problem.h + sites[0], check_finite=False)
     return _path(problem, sites, np.abs(mean - problem.prior.mean))
 

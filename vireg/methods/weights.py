@@ -19,7 +19,16 @@ class Estimate:
     value: float
     se: float
     spread: float  # log of the chains' number over their effective number; var(log w) if that is normal
-    doubt: str  # why the standard error may understate the error; empty if nothing suggests so
+    tail: float  # the Pareto shape of the largest weights
+
+    @property
+    def doubt(self) -> str:
+        """Why the standard error may understate the error; empty if nothing suggests so."""
+        if not self.se <= LARGEST_ERROR:
+            return "a few chains carry most of the weight"
+        if self.tail > HEAVY_TAIL:
+            return f"the weights have too heavy a tail for a standard error (Pareto shape {self.tail:.2f})"
+        return ""
 
 
 def log_mean(log_w: Array, axis: int | None = None) -> Array:
@@ -35,15 +44,12 @@ def estimate(log_w: Array, resampled: bool = False) -> Estimate:
     """`log_w` has a row a group. Where groups were resampled, a chain's own weight says nothing."""
     by_group, count = log_mean(log_w, axis=1), len(log_w)
     value = float(log_mean(by_group))
-    student = 1 + 1.3 / count  # t's 97.5% point over the normal's, so that ± 1.96 se is a 95% interval
-    se = student * float(np.expm1(by_group - value).std(ddof=1)) / math.sqrt(count)
+    excess = np.expm1(by_group - value)
+    sd = float(excess.std(ddof=1))
+    skew = float(np.mean((excess / (sd or 1.0)) ** 3))
+    widening = 1 + (1.3 + min(skew**2, 9)) / count  # Edgeworth's correction, so that ± 1.96 se is a 95% interval
     units = by_group if resampled else log_w.ravel()
-    doubt = ""
-    if not se <= LARGEST_ERROR:
-        doubt = "a few chains carry most of the weight"
-    elif (shape := _tail_shape(units)) > HEAVY_TAIL:
-        doubt = f"the weights have too heavy a tail for a standard error (Pareto shape {shape:.2f})"
-    return Estimate(value, se, spread(units), doubt)
+    return Estimate(value, widening * sd / math.sqrt(count), spread(units), _tail_shape(units))
 
 
 def _tail_shape(log_w: Array) -> float:
