@@ -85,7 +85,8 @@ def sum_supports(problem: Problem) -> Result:
     normals = [(piece.log_mass, piece.slope / piece.curvature, 1 / piece.curvature) for piece in prior.pieces]
     atoms = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
     components = np.array(atoms + normals).T[:, :, None]
-    precision, moments, tilts = problem.precision(), [], []
+    precision, moments = problem.precision(), []
+    tilts: list[Array] = []  # kept for the user's statistics
     for i in range(p):
         order = np.roll(np.arange(p), -1 - i)
         branches = Branches(precision[np.ix_(order, order)][..., None], problem.h[order, None], np.zeros(1))
@@ -135,7 +136,7 @@ def _eliminate(branches: Branches, components: Array) -> Branches:
     return Branches(precision.reshape(len(h), len(h), -1), h.reshape(len(h), -1), log_weight.ravel())
 
 
-def _moments(weight: Array, mean: Array, variance: Array, atoms: int, truth: float | None) -> list[float]:
+def _moments(weight: Array, mean: Array, variance: Array, atoms: int, truth: float | None) -> list:
     """A mixture's mean, variance, mass at 0 and mass below and up to the truth. Its first rows are atoms."""
     average = np.vdot(weight, mean)
     values, masses = mean[:atoms, 0], weight[:atoms].sum(axis=1)
