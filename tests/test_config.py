@@ -122,6 +122,7 @@ ANOVA = "design: anova\nprior: uniform\n"
         (BASE.replace("p^1.5", "9**9**9"), "line 4: n: .* not finite"),
         (BASE.replace("p^1.5", "p - 16"), "line 4: n: must be from 1"),
         (BASE.replace("p^1.5", "2p"), r"line 4: n: .* as in 2\*p"),
+        (BASE + "signal: exp(300*x)", "line 5: signal: .* over 1e100"),
         (BASE + "signal: x.real", "line 5: signal: a formula holds only"),
         (BASE + "signal: open(x)", "line 5: signal: `open` is not a function"),
         (BASE + "signal: 1/(x - 0.3)", "line 5: signal: .* not finite at x = 0.3"),

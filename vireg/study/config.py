@@ -11,9 +11,9 @@ from typing import Any
 
 from vireg.errors import InputError
 from vireg.study.document import Document, Key, parse_document, read_document
-from vireg.study.fields import DECIMAL, DIGITS, Refusal, show
+from vireg.study.fields import DECIMAL, DIGITS, MAX_COUNT, Refusal, show, validate
 from vireg.study.records import Run
-from vireg.study.schema import OPTIONS
+from vireg.study.schema import OPTIONS, Config
 from vireg.study.settings import Planner
 
 MAX_RUNS = 1_000_000
@@ -58,7 +58,12 @@ class Study:
                 setting = self._base()
                 for edit, i in edits:
                     setting = _put(setting, edit.key, edit.values[i])
-                for run in planner.runs(setting, swept, max_replicates=MAX_RUNS // size):
+                config = validate(Config, setting)
+            except Refusal as refusal:  # of one section, so that only its own axes matter
+                related = {key: value for key, value in swept.items() if key.split(".")[0] in refusal.path[:1]}
+                raise self._locate(refusal, edits, related) from None
+            try:
+                for run in planner.runs(config, swept, max_replicates=MAX_RUNS // size):
                     runs.setdefault((run.key, *(task.key for task in run.tasks)), run)
             except Refusal as refusal:
                 raise self._locate(refusal, edits, swept) from None
@@ -192,7 +197,9 @@ def _typed(value: Any) -> Any:
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, str) and DECIMAL.fullmatch(value.strip()):
-        return int(value) if DIGITS.fullmatch(value.strip()) else float(value)
+        if DIGITS.fullmatch(value.strip()):
+            return int(value)
+        return int(real) if (real := float(value)).is_integer() and abs(real) <= MAX_COUNT else real
     return value
 
 

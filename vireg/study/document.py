@@ -123,5 +123,5 @@ def _explain(error: yaml.MarkedYAMLError, name: str) -> str:
     context = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return (
         f"{place}: not valid YAML: {error.problem}{context}. "
-        "Write `key: value`, indent with spaces rather than tabs, and close every bracket and quote."
+        "Write `key: value`, use plain spaces (no tabs or no-break spaces), and close every bracket and quote."
     )

@@ -4,7 +4,6 @@ Values arrive as text from YAML or as numbers from Python, and leave in one spel
 the same run.
 """
 
-import math
 import re
 from collections.abc import Mapping
 from functools import lru_cache
@@ -14,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, Val
 
 from vireg.errors import InputError
 from vireg.study.document import Key
-from vireg.study.formulas import Expression, expression
+from vireg.study.formulas import LARGEST, Expression, expression
 from vireg.study.hints import suggest
 
 MAX_COUNT = 10**15  # below 2^53, so that float64 holds every count exactly
@@ -119,8 +118,8 @@ def formula(value: Any, *variables: str) -> Expression:
     if DECIMAL.fullmatch(text):
         text = re.sub(r"^([-+]?)0+(?=[0-9])", r"\1", text)  # Python refuses leading zeros
     parsed = expression(text, variables)
-    if not parsed.used and not math.isfinite(constant(parsed)):
-        raise InputError(f"{show(value)} is not finite. Numbers end near 1e308.")
+    if not parsed.used and not abs(constant(parsed)) <= LARGEST:
+        raise InputError(f"{show(value)} is over 1e100 or not finite. Rescale the problem.")
     return parsed
 
 
@@ -136,12 +135,12 @@ def spelling(parsed: Expression) -> float | str:
 def number(value: Any) -> float:
     """A finite number, which may be written as arithmetic: 1/3, sqrt(0.1)."""
     plain = type(value) is float or (isinstance(value, str) and DECIMAL.fullmatch(value))
-    return float(value) + 0.0 if plain and math.isfinite(float(value)) else constant(formula(value))  # + 0.0: no -0.0
+    return float(value) + 0.0 if plain and abs(float(value)) <= LARGEST else constant(formula(value))  # + 0.0: no -0.0
 
 
 def positive(value: Any) -> float:
-    if not 1e-100 <= (result := number(value)) <= 1e100:
-        raise wrong(value, "positive, between 1e-100 and 1e100")
+    if (result := number(value)) < 1 / LARGEST:
+        raise wrong(value, "positive, and at least 1e-100")
     return result
 
 

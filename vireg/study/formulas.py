@@ -18,6 +18,7 @@ from vireg.study.hints import suggest
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 100
+LARGEST = 1e100  # of any value, so that its square is finite too
 
 CONSTANTS = {"pi": np.pi, "π": np.pi, "e": np.e}
 FUNCTIONS: dict[str, Any] = {
@@ -62,14 +63,14 @@ class Expression:
     def __repr__(self) -> str:
         return self.text
 
-    def check_finite(self, *axes: Any, key: str | None = None) -> None:
-        """Refuse a formula that is infinite or undefined anywhere on the grid with these axes."""
-        bad = np.argwhere(~np.isfinite(self(*np.meshgrid(*axes, indexing="ij", sparse=True))))
+    def check_finite(self, *axes: Any) -> None:
+        """Refuse a formula that is undefined or huge anywhere on the grid with these axes."""
+        bad = np.argwhere(~(np.abs(self(*np.meshgrid(*axes, indexing="ij", sparse=True))) <= LARGEST))
         if len(bad):
             point = zip(self.variables, axes, bad[0], strict=True)
             at = ", ".join(f"{name} = {axis[i]:g}" for name, axis, i in point if name in self.used)
             remedy = f" at {at}. Change it, or treat that point apart with where(condition, a, b)" if at else ""
-            raise InputError(f"`{self.text}` is not finite{remedy}.", key)
+            raise InputError(f"`{self.text}` is over 1e100 or not finite{remedy}.")
 
     def _translate(self, node: ast.expr, depth: int) -> Term:
         if depth > MAX_DEPTH:

@@ -22,7 +22,7 @@ from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.study import datafiles
 from vireg.study.document import Key
-from vireg.study.fields import MAX_COUNT, Refusal, path_of, validate
+from vireg.study.fields import MAX_COUNT, Refusal, path_of
 from vireg.study.formulas import Expression
 from vireg.study.records import Run, Task
 from vireg.study.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
@@ -41,8 +41,7 @@ class Planner:
         self.inputs: dict[Any, dict[str, Any]] = {}
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
 
-    def runs(self, setting: dict[str, Any], swept: dict[str, Any], max_replicates: int) -> Iterator[Run]:
-        config = validate(Config, setting)
+    def runs(self, config: Config, swept: dict[str, Any], max_replicates: int) -> Iterator[Run]:
         if config.replicates > max_replicates:
             raise Refusal(
                 f"can be at most {max_replicates:,} on a grid of this size. Split the study.", ("replicates",)
