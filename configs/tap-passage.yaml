@@ -5,7 +5,7 @@ prior: uniform
 p: 256
 n: 2*p
 sigma2: 0.25
-replicates: 5
+replicates: 10
 methods: [nmf, tap, sis]
 
 sweep:                                    # vireg plot --x n --y gap_per_p --y tap_error_per_p

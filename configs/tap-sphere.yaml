@@ -5,7 +5,7 @@ prior: sphere                             # uniform on the sphere of radius √p
 p: 500
 n: 2*p
 sigma2: 0.5
-replicates: 5
+replicates: 10
 methods: [nmf, tap, exact, replica]
 
 sweep:
