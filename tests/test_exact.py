@@ -79,9 +79,12 @@ def test_anova_gap_under_a_normal_prior_is_the_same_at_every_p(p):
     assert exact(problem).value == pytest.approx(math.log(9 / 8) / 2, abs=1e-8)
 
 
-def test_normal_prior_says_when_rounding_decides_the_value():
-    x = np.ones((4, 2))
-    result = exact(observed(x, np.ones(4), normal(sd=1e9), 1.0))
+@pytest.mark.parametrize("prior", [normal(sd=1e7), normal(sd=1e9), spike_slab(0.5, normal(sd=1e9))])
+@pytest.mark.parametrize("shape", [(4, 2), (2, 300)])
+def test_it_says_when_rounding_would_decide_the_value(prior, shape):
+    if prior.values:
+        shape = (shape[0], 3)
+    result = exact(observed(np.ones(shape), np.ones(shape[0]), prior, 1.0))
     assert result.status == "not_converged"
     assert math.isnan(result.value)
 

@@ -89,6 +89,16 @@ def test_sphere_optimum_is_the_best_that_a_general_optimiser_finds(method, n, si
     assert ("not" in result.note) == (method == "nmf" and n < p)  # the means are then not unique
 
 
+def test_sphere_tap_takes_the_higher_of_two_local_maxima():
+    problem = draw(sphere(), 2, 3, 0.01, seed=4)
+    v, angle = np.meshgrid(np.geomspace(1e-4, 1, 500), np.arange(2000) * math.tau / 2000)
+    a = np.sqrt(2 * (1 - v))[..., None] * np.stack([np.cos(angle), np.sin(angle)], axis=-1)
+    heights = np.vecdot(a, problem.h - a @ problem.precision() / 2) - 1.5 * np.log1p(v * 2 / 0.03) + np.log(v)
+    result = SPHERE["tap"](problem)
+    assert "2 local maxima" in result.note
+    assert 0 <= result.value - heights.max() < 1e-3
+
+
 @pytest.mark.parametrize("sigma2", [0.05, 0.5, 5])
 def test_on_the_sphere_tap_closes_the_gap_that_the_naive_value_leaves(sigma2):
     errors, gaps = [], []

@@ -14,6 +14,7 @@ from vireg.model.problem import Problem
 BLOCK = 2**16  # states weighed at once, which then stay in the cache
 NEGLIGIBLE = 60.0  # nats below the largest term: even 2^26 such terms are lost in rounding
 MAX_RULES = 50_000  # quadrature rules that the user's statistics may cost
+WORST_CONDITION = 1e11  # beyond it, rounding in J moves a log determinant by more than 1e-5
 
 
 def sum_states(problem: Problem) -> Result:
@@ -72,6 +73,7 @@ class Branches(NamedTuple):
     precision: Array
     h: Array
     log_weight: Array
+    d: Array  # J's own diagonal, which sets the size of the rounding in `precision`
 
 
 def sum_supports(problem: Problem) -> Result:
@@ -89,7 +91,9 @@ def sum_supports(problem: Problem) -> Result:
     tilts: list[Array] = []  # kept for the user's statistics
     for i in range(p):
         order = np.roll(np.arange(p), -1 - i)
-        branches = Branches(precision[np.ix_(order, order)][..., None], problem.h[order, None], np.zeros(1))
+        branches = Branches(
+            precision[np.ix_(order, order)][..., None], problem.h[order, None], np.zeros(1), problem.d[order]
+        )
         for _ in range(p - 1):
             branches = _eliminate(branches, components)
         log_weight, mean, variance = _choose(branches, components)
@@ -122,6 +126,8 @@ def _choose(branches: Branches, components: Array) -> tuple[Array, Array, Array]
     log_weight, centre, spread = components
     h, d = branches.h[0], branches.precision[0, 0]
     pull, growth = h - d * centre, 1 + spread * d
+    if np.any(growth.min(axis=1) * WORST_CONDITION <= spread[:, 0] * branches.d[0]):
+        raise np.linalg.LinAlgError
     variance = spread / growth
     gain = log_weight + (centre * (h + pull) + variance * pull**2 - np.log(growth)) / 2
     return branches.log_weight + gain, centre + variance * pull, variance
@@ -133,7 +139,7 @@ def _eliminate(branches: Branches, components: Array) -> Branches:
     link = branches.precision[0, 1:, None]
     precision = branches.precision[1:, 1:, None] - link[:, None] * (link * variance)
     h = branches.h[1:, None] - link * mean
-    return Branches(precision.reshape(len(h), len(h), -1), h.reshape(len(h), -1), log_weight.ravel())
+    return Branches(precision.reshape(len(h), len(h), -1), h.reshape(len(h), -1), log_weight.ravel(), branches.d[1:])
 
 
 def _moments(weight: Array, mean: Array, variance: Array, atoms: int, truth: float | None) -> list:

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vireg.methods.enumeration import sum_states, sum_supports
+from vireg.methods.enumeration import WORST_CONDITION, sum_states, sum_supports
 from vireg.methods.plane import plane_integral
 from vireg.methods.result import Result
 from vireg.methods.summaries import product_summary
@@ -24,16 +24,19 @@ from vireg.model.problem import Problem
 
 STATE_BITS = 26  # at most 2^26 states
 SUPPORT_BITS = 21
-WORST_CONDITION = 1e11  # beyond it, rounding in J moves a log determinant by more than 1e-5
 
 
 def exact(problem: Problem) -> Result:
     """The first route that succeeds, or else the reason why the first one did not."""
     failures = []
-    for result in _routes(problem):
-        if result.status == "ok":
-            return result
-        failures.append(result)
+    try:
+        for result in _routes(problem):
+            if result.status == "ok":
+                return result
+            failures.append(result)
+    except np.linalg.LinAlgError:
+        note = "XᵀX is singular to rounding and the prior too wide to mend that. Narrow it, or drop dependent columns."
+        return Result("not_converged", note=note)
     return failures[0]
 
 
@@ -91,14 +94,9 @@ def _normal(problem: Problem) -> Result:
         return _skipped(
             f"The normal prior's closed form needs a dense factor, for which p = {LARGEST_DENSE} is the limit"
         )
-    try:
-        log_det, mean, variance = (_solve_low_rank if low_rank else _solve_dense)(problem, diagonal, field)
-        sound = variance.min() > 0 and (diagonal * variance).max() < WORST_CONDITION
-    except np.linalg.LinAlgError:
-        sound = False
-    if not sound:
-        note = "XᵀX is singular to rounding and the prior too wide to mend that. Narrow it, or drop dependent columns."
-        return Result("not_converged", note=note)
+    log_det, mean, variance = (_solve_low_rank if low_rank else _solve_dense)(problem, diagonal, field)
+    if not np.all((variance > 0) & (diagonal * variance < WORST_CONDITION)):
+        raise np.linalg.LinAlgError
     peak = mean @ (field - (coupling @ mean + diagonal * mean) / 2)  # an error in the mean enters only squared
     log_integral = peak - log_det / 2 + problem.p * (density.log_height + math.log(2 * math.pi) / 2)
     cavity = np.maximum(1 / variance - density.curvature, 0)
