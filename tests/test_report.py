@@ -15,6 +15,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from vireg.errors import InputError
+from vireg.methods import METHODS
 from vireg.methods.result import Result
 from vireg.model.scales import Scales
 from vireg.report.describe import describe
@@ -125,6 +126,11 @@ def test_choice_of_reference(results, reference, refuted):
         assert ("nats" in (got[f"{method}_note"] or "")) == (method in refuted)
     printed = describe(stored(run(results)))
     assert all(f"{method} unreliable: " in printed for method in refuted)
+
+
+def test_a_gap_that_is_only_rounding_is_zero_and_a_small_one_is_kept():
+    assert row({"nmf": ok(100.0 + 3e-14), "exact": ok(100.0)})["gap"] == 0
+    assert row({"nmf": ok(100.0 + 1e-8), "exact": ok(100.0)})["gap"] == pytest.approx(-1e-8, rel=1e-5)
 
 
 def test_the_naive_value_is_no_bound_on_the_sphere():
@@ -367,6 +373,52 @@ def test_unfinished_sweeps(view, format):
 def test_bad_requests(options, message):
     with pytest.raises(InputError, match=message):
         table(stored(*sweep(sizes=[16])), **options)
+
+
+def random_results(seed):
+    """Any mixture of methods, statuses and settings, as a file that grew over several commands may hold."""
+    rng = np.random.default_rng(seed)
+
+    def one(choices):
+        return choices[rng.integers(len(choices))]
+
+    def result(p):
+        status = one(["ok", "ok", "ok", "imprecise", "unreliable", "not_converged", "skipped", "failed"])
+        if status in ("skipped", "failed"):
+            return Result(status, note="{why} & 100%")
+        arrays = one([{}, {"mean": rng.normal(size=p), "sd": rng.random(p) * one([0, 1]), "inclusion": rng.random(p)}])
+        return Result(status, rng.normal(), one([0.0, 1.0]), "", {}, one([{}, {"mse": rng.random()}]), arrays)
+
+    methods = rng.permutation(list(METHODS))[: rng.integers(1, 7)].tolist()
+    shared = one([{}, {"data": {"file": "a.csv"}, "yty": one([1.0, math.nan])}])
+    settings = {(one([2, 3]), one([1.0, 2.0]), one(["uniform", "sphere"])) for _ in range(one([1, 4]))}
+    return stored(
+        *(
+            run({m: result(p) for m in methods[: one([1, 9, 9])]}, r, response=f"{p} {r}", **keys)
+            for p, sigma2, kind in sorted(settings)
+            for keys in [shared | {"p": p, "sigma2": sigma2, "prior": {"kind": kind}}]
+            for r in range(one([1, 3]))
+        )
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("seed", range(60))
+def test_any_results_make_a_report_whose_means_hold_only_sound_runs(seed):
+    results = random_results(seed)
+    for text in (describe(results), *(table(results, view) for view in VIEWS)):
+        assert max(map(len, text.splitlines())) <= 100
+        assert not re.search(r"\b(nan|inf|None)\b", text)
+    runs = rows(results)
+    for group in rows(results, "summary", columns=["gap"]):
+        members = [each for each in runs if all(each.get(key) == group.get(key) for key in ("p", "sigma2", "prior"))]
+        gaps = [
+            each["gap"]
+            for each in members
+            if each["reference"] and {each["nmf_status"], each[f"{each['reference']}_status"]} <= {"ok", "imprecise"}
+        ]
+        assert (group["runs"], group["gap_runs"]) == (len(members), len(gaps))
+        assert group["gap"] == (pytest.approx(np.mean(gaps)) if gaps else None)
 
 
 # Users' text

@@ -20,7 +20,12 @@ APPROXIMATIONS = ("nmf", "tap", "ep", "limit")  # whose statistics and coefficie
 CONDITIONAL_GAP = "conditional_gap_per_p"  # comes among a sampler's statistics, but is no average of ζ
 CONDITIONS = ("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound")
 # Columns that methods give under their public names. They are there, empty, even if the method was not asked for.
-PROMISED = {"nmf": CONDITIONS, "ais": ("ais_upper",), "replica": ("replica_mse", "replica_amp_mse")}
+PROMISED = {
+    "nmf": CONDITIONS,
+    "tap": ("tap_optima",),
+    "ais": ("ais_upper",),
+    "replica": ("replica_mse", "replica_amp_mse"),
+}
 COEFFICIENTS = ("mean", "sd", "inclusion")
 
 
@@ -139,8 +144,11 @@ class Columns:
         self._add("log_evidence", scales.log_evidence(log_z), se)
         self._add("free_energy", scales.free_energy(log_z), se / p)
         self._add("nmf_log_evidence", scales.log_evidence(self["nmf"]), needs=("nmf",))
+        noise = 1e-13 * (np.abs(log_z) + np.abs(scales.baseline) + p)  # the last bits of log Z, which mean nothing
+        se = np.where(se < noise, 0.0, se)
         for name, approximation in (("gap", "nmf"), ("tap_error", "tap"), ("ep_error", "ep")):
-            self._add(name, log_z - self[approximation], se, (approximation,))
+            error = log_z - self[approximation]
+            self._add(name, np.where(np.abs(error) < noise, 0.0, error), se, (approximation,))
             self._add(f"{name}_per_p", self[name] / p, se / p, (approximation,))
             self._add(f"{approximation}_per_p", self[approximation] / p, needs=(approximation,))
         self._add("tap_abs_error_per_p", np.abs(self["tap_error_per_p"]), se / p, ("tap",))

@@ -9,7 +9,7 @@ from vireg.report.columns import Columns
 from vireg.report.formats import wrap
 from vireg.report.groups import Groups
 from vireg.report.numbers import MISSING, Number, number, plural
-from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound, rounding
+from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
 from vireg.report.settings import caption, label
 from vireg.report.tables import table
 from vireg.report.verdict import verdict
@@ -98,10 +98,6 @@ class _Run:
         return words + (f"; upper bound on average {self.value('ais_upper')}" if self.has("ais_upper") else "")
 
     def _gap(self) -> Line:
-        gap = self.columns.sound("gap")
-        noise = rounding(self.columns.stored, self.columns["log_z"]) / 1000
-        if not (np.abs(gap) + self.columns["log_z_se"] > noise).any():
-            return "gap", Number("0"), "log Z − NMF, to rounding"
         bound = f"; bound {self.brief('gap_bound')}" if self.has("gap_bound") else ""
         return "gap", self.value("gap"), f"log Z − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
 

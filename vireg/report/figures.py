@@ -109,6 +109,8 @@ def _curves(page: Figure, groups: Groups, x: str, panels: list[Panel]) -> list[s
     remarks = groups.troubles() + groups.glossary()
     for ax, panel in zip(axes, panels, strict=True):
         remarks += _panel(ax, groups, panel, position, series)
+        for bars in ax.containers if not is_numeric(values) else ():  # nothing lies between two categories
+            bars[0].set_linestyle("")
     _x_axis(axes[-1], x, position, [] if is_numeric(values) else [groups.word(v) for v in dict.fromkeys(values)])
 
     names = [_folded(groups.label(members[0], keys), 52) for members in series] if len(series) > 1 else []
@@ -165,8 +167,11 @@ def _y_axis(ax: Axes, panel: Panel, values: Array) -> None:
     if len(values) and values.min() > 0 and (panel.sizes or values.max() > 30 * values.min()):
         ax.set_yscale("log")
         if values.max() < 50 * values.min():  # too few decades to read the scale from
-            ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if values.max() > 6 * values.min() else "all"))
-            ax.yaxis.set_major_formatter(ticker.LogFormatterSciNotation(minor_thresholds=(np.inf, np.inf)))
+            wide = values.max() > 6 * values.min()
+            ax.yaxis.set_major_locator(
+                ticker.LogLocator(subs=(1, 2, 5)) if wide else ticker.MaxNLocator(5, steps=[1, 2, 5])
+            )
+            ax.yaxis.set_major_formatter("{x:g}")
             ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
@@ -174,7 +179,7 @@ def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None
     ax.set_xlabel(label(name))
     ticks = np.unique(position[np.isfinite(position)])
     if categories:
-        names = [_folded(category, max(60 // len(ticks) - 2, 14)) for category in categories]
+        names = [_folded(category, 60 // len(ticks) - 2 if len(ticks) <= 4 else 28) for category in categories]
         ax.set_xticks(ticks, names, rotation=90 * (len(ticks) > 4), fontsize=6)
         ax.set_xlim(-0.5, len(ticks) - 0.5)
     elif len(ticks) and ticks[0] > 0 and (name == "p" or ticks[-1] >= 16 * ticks[0]):

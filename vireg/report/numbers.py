@@ -9,7 +9,7 @@ from vireg.model.arrays import Array
 
 # Only differences of these matter, so they keep four decimals however large they are.
 LOGARITHMS = {"nmf", "tap", "ep", "exact", "ais", "sis", "ais_upper", "log_z", "log_evidence", "nmf_log_evidence"}
-COUNTS = {"certified": bool, "nmf_optima": int}  # stored as floats
+COUNTS = {"certified": bool, "nmf_optima": int, "tap_optima": int}  # stored as floats
 
 
 class Number(NamedTuple):

@@ -36,7 +36,7 @@ def is_sound(status: Array) -> Array:
     return np.logical_or.reduce([status == sound for sound in SOUND])
 
 
-def rounding(stored: Stored, value: Array) -> Array:
+def _rounding(stored: Stored, value: Array) -> Array:
     """How far two exact routes to `value` may differ: it is a sum of p terms, from which the baseline was taken."""
     return 1e-6 + 1e-9 * (np.abs(value) + np.abs(stored.scales.baseline) + stored.scales.p)
 
@@ -49,7 +49,7 @@ def cross_check(stored: Stored, nmf_is_bound: Array) -> dict[str, Answers]:
 
     def under(name: str, level: Array, level_se: Array | float = 0.0) -> Array:
         value = methods[name].value
-        return value < level - STANDARD_ERRORS * np.hypot(error[name], level_se) - rounding(stored, value)
+        return value < level - STANDARD_ERRORS * np.hypot(error[name], level_se) - _rounding(stored, value)
 
     def apart(name: str, other: str) -> Array:
         lower = under(name, methods[other].value, error[other]) | under(other, methods[name].value, error[name])

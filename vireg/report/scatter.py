@@ -8,8 +8,9 @@ from matplotlib.figure import Figure
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
+from vireg.report.formats import visible
 from vireg.report.groups import Groups
-from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH
+from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
 
 TITLES = {"mean": "mean", "sd": "standard deviation", "inclusion": "inclusion probability"}
 LOOKS: dict[str, Any] = {
@@ -69,8 +70,25 @@ def _against_posterior(ax: Axes, table: dict[str, Array], kind: str) -> None:
     if kind == "sd" and 0 < 100 * ends[0] < ends[1] < 1e6 * ends[0]:
         ax.set(xscale="log", yscale="log")
     ax.set(xlabel=f"posterior {TITLES[kind]}", ylabel="under mean field" if sources == ["nmf"] else "approximation")
+    _name_outliers(ax, table["name"], true, table[f"nmf_{kind}"])
     if kind == "mean":
         ax.legend(loc="upper left", handlelength=1.2, markerscale=1.5)
+
+
+def _name_outliers(ax: Axes, names: Array, x: Array, y: Array) -> None:
+    """Name the few points that are furthest from the diagonal, as far as their names stay clear of each other."""
+    ax.autoscale_view()
+    on_page = (ax.transScale + ax.transLimits).transform
+    points = on_page(np.c_[x, y])
+    distance = np.abs(points[:, 1] - on_page(np.c_[x, x])[:, 1])
+    named: list[int] = []
+    for i in np.argsort(-distance)[:5]:
+        stands_out = distance[i] > 0.1 and (len(names) <= 20 or distance[i] > 3 * np.median(distance))
+        if stands_out and all((np.abs(points[i] - points[j]) > (0.25, 0.1)).any() for j in named):
+            named.append(i)
+            side = "right" if points[i, 0] > 0.5 else "left"
+            text = literal(visible(names[i])[:16])
+            ax.annotate(text, (x[i], y[i]), (0, 3), textcoords="offset points", fontsize=6, ha=side)
 
 
 def _against_limit(ax: Axes, means: Array, limit: dict[str, Array]) -> None:

@@ -21,7 +21,7 @@ NO_YTY = "There is no log evidence, because the summary statistics came without 
 def headline(columns: Columns) -> list[str]:
     """The columns that a report shows unasked. On observed data log Z is left out, since it invites a wrong ranking."""
     if columns.observed.all():
-        wanted = ["nmf_log_evidence", "log_evidence", "gap", "tap_error", "ep_error"]
+        wanted = ["nmf_log_evidence", "log_evidence", "gap", "tap_error"]
     else:
         wanted = ["nmf_per_p", "log_z_per_p", "gap", "gap_per_p", "tap_error_per_p", "ep_error_per_p", "limit"]
         if not columns.has("log_z"):

@@ -10,7 +10,7 @@ from vireg.model.arrays import Array
 from vireg.report import summary
 from vireg.report.columns import Columns, pick
 from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table
-from vireg.report.groups import Groups, is_numeric
+from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.numbers import COUNTS, Number, numbers
 from vireg.report.settings import label, words
 from vireg.study.hints import suggest
@@ -125,12 +125,13 @@ def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
         Column(label(name), numbers(columns.sound(name)[rows], _errors(columns, name, rows), name))
         for name in summary.headline(columns)
     ]
-    statuses = zip(*(answers.status[rows] for answers in columns.methods.values()), strict=True)
-    remarks = [
-        ", ".join(f"{m} {s}" for m, s in zip(columns.methods, run, strict=True) if s not in ("", "ok", "skipped"))
-        for run in statuses
-    ]
-    status = [Column("status", [remark or "ok" for remark in remarks])] * any(remarks)
+    faults: list[list[str]] = [[] for _ in rows]
+    for bad in (*UNSOUND, "imprecise"):
+        for method, answers in columns.methods.items():
+            for row in np.flatnonzero(answers.status[rows] == bad):
+                faults[row].append(f"{method} {bad}")
+    remarks = [", ".join(run[:2] + ["…"] * (len(run) > 2)) or "ok" for run in faults]
+    status = [Column("status", remarks)] * any(faults)
     return status + shown + [_run_column(columns, "reference", rows)] * (len(set(columns["reference"]) - {None}) > 1)
 
 
