@@ -235,6 +235,11 @@ def test_settings_are_told_apart_even_if_nothing_was_swept():
     assert [each["digest"] for each in rows(edited, "summary")] == ["a" * 8, "b" * 8]
 
 
+def test_title_names_a_shared_true_noise_variance():
+    assert "true σ²" not in table(stored(*(run({"nmf": ok(1.0)}, sigma2=s) for s in (1.0, 2.0))))
+    assert "true σ² = 1" in table(stored(*(run({"nmf": ok(1.0)}, sigma2=s, true_sigma2=1.0) for s in (1.0, 2.0))))
+
+
 def test_long_keys_get_short_names_that_are_explained():
     priors = [{"kind": "discrete", "values": [-1.0, 0.0, top], "weights": [0.25, 0.5, 0.25]} for top in (1.0, 2.0)]
     text = table(stored(*(run({"nmf": ok(1.0)}, prior=prior) for prior in [*priors, UNIFORM])))

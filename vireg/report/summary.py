@@ -35,8 +35,10 @@ def headline(columns: Columns) -> list[str]:
 
 def setting_words(groups: Groups) -> list[str]:
     """What all the runs share."""
-    stored = groups.columns.stored
-    return caption(stored.settings[0].config, [*groups.columns.keys, *(["p", "n"] if len(groups) == 1 else [])])
+    configs = (setting.config for setting in groups.columns.stored.settings)
+    # A caption names the true σ² only where it is not σ² itself.
+    config = max(configs, key=lambda config: config.get("true_sigma2") != config["sigma2"])
+    return caption(config, [*groups.columns.keys, *(["p", "n"] if len(groups) == 1 else [])])
 
 
 def key_columns(groups: Groups, rows: Array, keys: Sequence[str]) -> list[Column]:
