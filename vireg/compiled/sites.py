@@ -64,7 +64,9 @@ def _piece(pieces: Table, k: int, theta: Values, d: float, u: Values, draw: bool
 
 
 @inlined
-def _site(atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw: bool, work: Table) -> Any:
+def _site(atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float) -> Any:
+    """`grain` is the spacing of numbers near 1. No draw may lie deeper in a tail than so likely an event would."""
+    u = min(max(u, grain), 1 - grain)
     count, parts = atoms.shape[1], atoms.shape[1] + len(pieces)
     if count == 0 and parts == 1:
         height, mass, b = _piece(pieces, 0, theta, d, u, draw)
@@ -91,18 +93,19 @@ def _site(atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw:
         if k < count:
             b = where(rest >= 0, atoms[0, k], b)
         elif some(chosen):
-            within = min(max(rest / mass, 1e-15), 1 - 6e-8)
+            margin = min(grain * total / mass, 0.5)
+            within = min(max(rest / mass, margin), 1 - margin)
             b = where(chosen, _piece(pieces, k - count, theta, d, within, True)[2], b)
     return top + log(total), b
 
 
-@routine
+@inlined
 def site(prior: Any, theta: Values, d: float, u: Values, draw: bool, rough: bool) -> tuple[Values, Values]:
     """c and, if asked, a draw. `rough` allows single precision, where a piece's mass does not cancel in it."""
     atoms, pieces, single_work, double_work = prior
     for k in range(len(pieces)):
         rough = rough and (d + pieces[k, 4]) * pieces[k, 5] ** 2 > 0.25
     if rough:
-        c, b = _site(atoms, pieces, single(theta), d, min(max(single(u), 6e-8), 1 - 6e-8), draw, single_work)
+        c, b = _site(atoms, pieces, single(theta), d, single(u), draw, single_work, 2.0**-24)
         return double(c), double(b)
-    return _site(atoms, pieces, theta, d, min(max(u, 1e-16), 1 - 1e-15), draw, double_work)
+    return _site(atoms, pieces, theta, d, u, draw, double_work, 2.0**-53)

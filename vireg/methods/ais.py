@@ -37,11 +37,11 @@ class Schedule:
     guard: Array  # times that every schedule must be as fine as
 
     def stretched(self, sweeps: int) -> Array:
-        """So many sweeps, or as many as the guard has."""
-        knots, guarded = np.union1d(self.times, self.guard), len(self.guard) - 1
-        sweeps = max(sweeps, guarded)
-        count = guarded * _progress(knots, self.guard) + (sweeps - guarded) * _progress(knots, self.times)
-        return np.interp(np.arange(sweeps + 1), count, knots)
+        """So many sweeps, and more wherever the guard is finer."""
+        knots = np.union1d(self.times, self.guard)
+        own, guarded = (np.diff(np.interp(knots, times, np.arange(len(times)))) for times in (self.times, self.guard))
+        count = np.append(0, np.cumsum(np.maximum(sweeps * own / own.sum(), guarded)))
+        return np.interp(np.linspace(0, count[-1], max(round(count[-1]), 1) + 1), count, knots)
 
 
 def ais(
@@ -181,7 +181,3 @@ def _reverse(sampler: Sampler, times: Array, states: Array) -> float:
     """The typical log weight of forward chains that end at these states. At a posterior draw, an upper bound."""
     log_w = sampler.run(times[::-1].copy(), 1, start=states).log_w - sampler.path.constant
     return sampler.path.constant + float(sampler.prior.tilt(*sampler.path.start).c.sum() - log_mean(log_w))
-
-
-def _progress(knots: Array, times: Array) -> Array:
-    return np.interp(knots, times, np.linspace(0, 1, len(times)))

@@ -11,7 +11,7 @@ from vireg.methods.nmf import mean_field
 from vireg.methods.posterior import Posterior, summarise
 from vireg.methods.result import Result
 from vireg.methods.sampler import WIDTH, Draws, Sampler, draw_tilted
-from vireg.methods.weights import Estimate, estimate, spread
+from vireg.methods.weights import LARGEST_ERROR, Estimate, estimate, spread
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
@@ -41,7 +41,8 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
     target = se or max(0.01, 0.005 * (estimate(plan.pilot).value - mean_field(problem).value))
     variance = math.expm1(spread(plan.pilot))
     most = min(sampler.budget / sweeps, MOST_CHAINS)
-    groups, size = _layout(problem.p, sweeps, max(variance / target**2 / 2, plan.fewest), most)
+    first = most / 8 if plan.resample_every else most  # such a pilot cannot tell whether the budget is worth spending
+    groups, size = _layout(problem.p, sweeps, max(variance / target**2 / 2, plan.fewest), first)
     tolerance = math.sqrt(variance / (groups * size)) / 16
     room = min(KEPT_STATES, KEPT_NUMBERS // problem.p)
     keep, draws = int(np.clip(room / (2 * groups), 1, size)), None
@@ -56,6 +57,8 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
             and draws.log_w.size < most / 2
             and (found.tail > 0.45 or found.spread > 1.5 * spread(plan.pilot) + 0.5)
         ):
+            break
+        if found.se * math.sqrt(min(draws.log_w.size / most, 1)) > LARGEST_ERROR:
             break
         growth = max((found.se / target) ** 2, 3.0 if found.doubt and attempt == 1 else 0.0)
         left = (most - draws.log_w.size) / size

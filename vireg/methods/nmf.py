@@ -74,9 +74,10 @@ def ascend(
     p, h, d, coupling = problem.p, problem.h, problem.d, coupling or problem.given_coupling
     u = np.full(p, problem.prior.mean) if start is None else start.astype(float)
     order = np.arange(p) if order is None else np.ascontiguousarray(order)
-    rows, theta = coupling.rows(), h - coupling @ u
+    rows, theta = coupling.rows(), h.copy()
     for _ in range(ROUNDS):
-        tables, sums = problem.prior.resolved(d, theta).tables, u @ rows.right if rows.right.size else np.empty(0)
+        tables = problem.prior.resolved(d, theta).tables
+        sums = u @ rows.right if rows.right.size and u.any() else np.zeros(rows.right.shape[1])
         for count in range(PASSES):
             if coordinate_ascent(*tables, rows, h, d, order, theta, u, sums) <= TOLERANCE * p and count:
                 break

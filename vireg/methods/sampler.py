@@ -91,7 +91,7 @@ class Sampler:
 
         def chunk(first: int) -> Array:
             own = log_w[first : first + width]
-            delta = np.zeros((p, len(own)), dtype)
+            delta = _aligned_zeros(p, len(own), dtype)
             if start is not None:
                 delta[:] = (start[first : first + width, self.path.order] - self.path.centre).T
             chains = Chains(key, first, size, steps, rough, resample_every, stop)
@@ -161,7 +161,13 @@ def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) 
 def workspace(prior: Prior) -> tuple[Array, ...]:
     """The prior's tables, with scratch space for one thread."""
     size = 2 * WIDTH * (len(prior.values) + len(prior.pieces))
-    return *prior.tables, np.empty(size, np.float32), np.empty(size)
+    return *prior.tables, _aligned_zeros(1, size, np.float32), _aligned_zeros(1, size, float)
+
+
+def _aligned_zeros(rows: int, columns: int, dtype: Any) -> Array:
+    """Starting on a cache line, without which every vector load would touch two."""
+    spare = np.zeros(rows * columns + 64, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: rows * columns].reshape(rows, columns)
 
 
 @cache

@@ -47,15 +47,12 @@ def sis(
 
 
 def _from_fit(problem: Problem) -> Path:
-    """The least Gaussian coordinates go first, where their fields vary least."""
+    """The most skewed coordinates go first, where the fields, and so their share of log w, vary least."""
     fit = problem.shared(propagate)
     theta, d = fit.cavity
-    sd = np.sqrt(problem.prior.tilt(theta, d).variance + 1e-4 / (problem.d + 1 / (problem.prior.variance or 1.0)))
-    low, middle, high = (
-        problem.prior.tilt(theta + np.outer([-1, 0, 1], np.minimum(1 / sd, np.sqrt(problem.d))), d).variance / sd**2
-    )
-    bend = (high - low) ** 2 / 4 + (high + low - 2 * middle) ** 2
-    return _path(problem, fit.sites, bend)
+    reach = 0.7 * np.sqrt(np.maximum(problem.d - d, 0) + 1e-3 * problem.d)  # of a field, across chains
+    low, middle, high = problem.prior.tilt(theta + np.outer([-1, 0, 1], reach), d).variance
+    return _path(problem, fit.sites, (high - low) ** 2 / (middle + 1e-3 * (low + high) + 1e-300))
 
 
 def _from_prior(problem: Problem) -> Path:

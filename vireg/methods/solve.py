@@ -51,9 +51,9 @@ def solve(
     return replace(result, seconds=seconds)
 
 
-def memory(names: Collection[str], p: int) -> int:
+def memory(names: Collection[str], p: int, spherical: bool = False) -> int:
     """Roughly the most bytes that these methods take, beyond the data."""
-    matrices = max((METHODS[name].matrices for name in names), default=0) if p <= LARGEST_DENSE else 0
+    matrices = max([5 * spherical, *(METHODS[name].matrices for name in names)]) if p <= LARGEST_DENSE else 0
     sampled = any(METHODS[name].random for name in names)
     return bool(names) * (8 * matrices * p**2 + 300 * p + sampled * min(300_000 * p, 300_000_000 + 1000 * p))
 

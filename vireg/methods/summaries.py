@@ -13,6 +13,8 @@ import numpy as np
 from vireg.model.arrays import Array, Formula
 from vireg.model.priors import Prior
 
+JUMPS = 4  # in b, besides those at 0 and β₀, across which a statistic is integrated exactly
+_GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)  # of β₀, to see whether a statistic depends on it
 Summary = tuple[dict[str, float], dict[str, Array]]
 
 
@@ -32,9 +34,14 @@ def product_summary(
         theta, d, b0, x = np.broadcast_arrays(theta, d, np.nan if truth is None else truth, x)
         chunks = []
         for part in (slice(start, start + 1024) for start in range(0, len(theta), 1024)):
-            points, mass = prior.rule(theta[part], d[part], np.nan_to_num(b0[part]))
-            values = integrands(points, b0[part, None], x[part, None], statistics)
+            cut, known = np.nan_to_num(b0[part]), (b0[part, None], x[part, None])
+            points, mass = prior.rule(theta[part], d[part], cut)
+            values = integrands(points, *known, statistics)
             chunks.append({name: np.einsum("ik,ik->i", mass, value) for name, value in values.items()})
+            for name in statistics.keys() & values.keys() if prior.pieces or prior.curves else ():
+                jumps = _jumps(statistics[name], points, mass, cut[:, None], known[1])
+                finer, weight = prior.rule(theta[part], d[part], cut, jumps.T)
+                chunks[-1][name] = np.einsum("ik,ik->i", weight, statistics[name](finer, cut[:, None], known[1]))
         terms |= with_coverage({name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]})
     return {name: float(np.average(term, weights=weights)) for name, term in terms.items()}, coefficients
 
@@ -69,4 +76,16 @@ def with_coverage(averages: dict[str, Array]) -> dict[str, Array]:
     return terms
 
 
-_GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)
+def _jumps(zeta: Formula, points: Array, mass: Array, b0: Array, x: Array) -> Array:
+    """The places in each row where ζ changes most for the mass there, bisected so that a rule can be cut at them."""
+    order = np.argsort(points, axis=1)
+    points, mass = np.take_along_axis(points, order, 1), np.take_along_axis(mass, order, 1)
+    change = np.abs(np.diff(zeta(points, b0, x))) * (mass[:, 1:] + mass[:, :-1])
+    steepest = np.argsort(change, axis=1)[:, -JUMPS:]
+    low, high = (np.take_along_axis(points, steepest + side, 1) for side in (0, 1))
+    for _ in range(26):
+        middle = (low + high) / 2
+        left, centre, right = zeta(np.array([low, middle, high]), b0, x)
+        first_half = np.abs(centre - left) > np.abs(right - centre)
+        low, high = np.where(first_half, low, middle), np.where(first_half, middle, high)
+    return low

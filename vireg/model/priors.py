@@ -101,26 +101,21 @@ class Prior:
                 out[:, part] = c, mean, variance, weights[:, np.flatnonzero(self.atoms[0] == 0)].sum(-1)
         return Tilt(*out.reshape(4, *theta.shape))
 
-    def transform(self, theta: Any, d: Any) -> Array:
-        """c at complex θ, up to multiples of 2πi. Good while |Im θ| is under about 3 tilted standard deviations⁻¹."""
-        points, weights, c = self.resolved(d, np.abs(theta))._quadrature(np.real(theta), d, None)
-        return c + np.log((weights * np.exp(1j * np.imag(theta)[..., None] * points)).sum(-1))
-
-    def rule(self, theta: Any, d: Any, cut: Any = None) -> tuple[Array, Array]:
+    def rule(self, theta: Any, d: Any, cut: Any = None, more: Any = ()) -> tuple[Array, Array]:
         """Points and weights, along a new last axis, for expectations under the tilted continuous law.
 
-        With `cut`, the integrand may jump there and at 0. The atoms come first, in the order of `values`.
+        With `cut`, the integrand may jump there, at 0 and at each of `more`. The atoms come first, in their order.
         """
-        return self._quadrature(theta, d, 0.0 if cut is None and self.curves else cut)[:2]
+        return self._quadrature(theta, d, 0.0 if cut is None and self.curves else cut, more)[:2]
 
-    def _quadrature(self, theta: Any, d: Any, cut: Any) -> tuple[Array, Array, Array]:
-        theta, d, at = (x[..., None] for x in np.broadcast_arrays(theta, d, 0.0 if cut is None else cut))
+    def _quadrature(self, theta: Any, d: Any, cut: Any, more: Any = ()) -> tuple[Array, Array, Array]:
+        theta, d, *cuts = (x[..., None] for x in np.broadcast_arrays(theta, d, 0.0 if cut is None else cut, *more))
         points = [np.broadcast_to(self.atoms[0], (*theta.shape[:-1], len(self.values)))]
         heights = [self.atoms[1] + points[0] * (theta - d * points[0] / 2)]
         for part in self.pieces + self.curves:
             slope, curvature, curved = theta + part.slope, d + part.curvature, part in self.curves
             peak, first, last = window(part.low, part.high, slope, curvature, DEPTH + part.depth)
-            inner = [] if cut is None else [-peak, at - peak] + [0 * peak] * curved
+            inner = [] if cut is None else [at - peak for at in (0.0, *cuts)] + [0 * peak] * curved
             edges = np.sort(np.clip(np.concatenate([first, last, *inner], axis=-1), first, last))
             before, after, weights = _TANH_SINH if curved else ((1 + NODES) / 2, (1 - NODES) / 2, WEIGHTS / 2)
             for k in range(edges.shape[-1] - 1):

@@ -120,7 +120,7 @@ class Planner:
         work = 1e7 * len(methods)
         if not (on_data := [method for method in methods if METHODS[method].needs_data]):
             return 0, work
-        memory = int(held + solve.memory(on_data, p))
+        memory = int(held + solve.memory(on_data, p, config.prior.kind == "sphere"))
         if self.memory is not None and memory > self.memory:
             message = f"p = {p:,} needs about {memory / 1e9:,.1f} GB of memory, and this machine has "
             message += f"{self.memory / 1e9:,.1f} GB. Lower p, or sweep on a cluster with --scheduler."
