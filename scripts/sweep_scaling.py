@@ -55,8 +55,9 @@ def overhead(folder: Path, *counts: int) -> None:
 
 def speedup(folder: Path, seconds: int = 60) -> None:
     replicates = max(2, round(3 * seconds / method_seconds(sweep(folder, MEDIUM, 3, jobs=1)[0])))
-    (_, one, one_cpu), (_, two, two_cpu) = (sweep(folder, MEDIUM, replicates, jobs) for jobs in (1, 2))
+    (_, one, one_cpu), (out, two, two_cpu) = (sweep(folder, MEDIUM, replicates, jobs) for jobs in (1, 2))
     print(f"one core {one:.1f} s ({one_cpu:.1f} s of CPU), two {two:.1f} s ({two_cpu:.1f} s): {one / two:.2f} times")
+    print(f"with two, {method_seconds(out) / two:.2f} methods were under way on average")
 
 
 if __name__ == "__main__":

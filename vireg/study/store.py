@@ -69,10 +69,12 @@ def check_writable(path: Path) -> None:
 def merge(path: Path, requests: Ledger | None = None) -> Ledger:
     """Move the parts, and any new requests, into the results file. Returns all its records."""
     with ThreadPoolExecutor(1) as aside:  # Ctrl-C reaches only the main thread, and would fail a write inside HDF5
-        return aside.submit(_merge, path.resolve(), requests).result()
+        records, taken = aside.submit(_rewrite, path.resolve(), requests).result()
+    parts.discard(parts.folder(path), taken)
+    return records
 
 
-def _merge(path: Path, requests: Ledger | None) -> Ledger:
+def _rewrite(path: Path, requests: Ledger | None) -> tuple[Ledger, list[Path]]:
     from filelock import FileLock
 
     draft = path.with_name(f".{path.name}.draft")
@@ -89,8 +91,7 @@ def _merge(path: Path, requests: Ledger | None) -> Ledger:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        parts.discard(parts.folder(path), taken)
-    return records
+    return records, taken
 
 
 def _pack(taken: list[Path], settled: set[tuple[str, str]], packer: Packer) -> Ledger:
