@@ -4,6 +4,7 @@ It runs on vireg's own compiled sweep, in double precision and with independent 
 is between algorithms. A pilot adds steps until var(log w) ≤ 1.
 """
 
+import itertools
 import math
 import time
 
@@ -24,7 +25,7 @@ def log_weights(problem: Problem, steps: int, chains: int, rng: np.random.Genera
     no_swaps = Swaps(np.empty((0, 0)), np.zeros(1, np.int64), np.empty(0, np.int64))
     times = np.expm1(np.linspace(0, 1, steps + 1) * np.log1p(d.mean())) / d.mean()
     beta, log_w, unused = np.zeros((p, chains)), np.zeros(chains), np.zeros(chains)
-    for now, then in zip(times, times[1:], strict=False):
+    for now, then in itertools.pairwise(times):
         # Random increments make the lattice's points pairwise independent, like plain Monte Carlo's.
         key, increments = rng.integers(2**64, dtype=np.uint64), rng.random(2 ** math.ceil(math.log2(p)))
         group = Chains(key, 0, 32, increments, False, 0, np.zeros(1, bool))

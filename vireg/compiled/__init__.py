@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 BLOCK = 64  # coordinates whose fields come from one matrix product
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 @cache
@@ -45,7 +45,8 @@ def routine(function: Callable[..., Any], inline: bool = False) -> Any:
     """Compile a function that only kernels call. It must not allocate, so it can skip reference counting."""
     import numba
 
-    return numba.njit(no_cpython_wrapper=True, _nrt=False, forceinline=inline, **_OPTIONS)(function)
+    options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": inline}
+    return numba.njit(**options)(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -48,7 +48,7 @@ def _splat(builder: Any, value: Any) -> Any:
 
 def _define(function: Any, count: int, result: Callable[..., Any], emit: Callable[..., Any]) -> None:
     """Teach numba `function`: `result` maps argument types to its type, and `emit` builds it from whole vectors."""
-    typers = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 3: lambda a, b, c: result(a, b, c)}
+    typers: dict[int, Any] = {1: lambda a: result(a), 2: lambda a, b: result(a, b), 3: lambda a, b, c: result(a, b, c)}
     type_callable(function)(lambda context: typers[count])
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -60,7 +60,8 @@ def _define(function: Any, count: int, result: Callable[..., Any], emit: Callabl
         return emit(builder, *vectors)
 
     pairs = [(Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes)]
-    for pattern in {1: [(Lanes,)], 2: pairs, 3: [(Lanes, *pair) for pair in pairs]}[count]:
+    patterns: dict[int, Any] = {1: [(Lanes,)], 2: pairs, 3: [(Lanes, *pair) for pair in pairs]}
+    for pattern in patterns[count]:
         lower_builtin(function, *pattern)(lower)
 
 

@@ -64,7 +64,9 @@ def _piece(pieces: Table, k: int, theta: Values, d: float, u: Values, draw: bool
 
 
 @inlined
-def _site(atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float) -> Any:
+def _site(
+    atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float
+) -> Any:
     """`grain` is the spacing of numbers near 1. No draw may lie deeper in a tail than so likely an event would."""
     u = min(max(u, grain), 1 - grain)
     count, parts = atoms.shape[1], atoms.shape[1] + len(pieces)

@@ -55,24 +55,20 @@ def ais(
     budget = budget or default_budget(problem, problem.coupling)
     path, schedule, doubt = _choose_start(problem, start, budget)
     sampler = Sampler(problem, path, rng, threads, budget)
-    plan = _pilot(sampler, schedule, 1)
-    columns = {}
-    if problem.setting.well_specified and not doubt:
-        assert problem.truth is not None
-        columns["ais_upper"] = _reverse(sampler, plan.times, np.tile(problem.truth, (WIDTH, 1)))
-    upper = columns.get("ais_upper", -math.inf)
+    plan, bounds = _pilot(sampler, schedule, 1), []
     while True:
         sweeps = len(plan.times) - 1
-        longer = not doubt and 3 * sweeps <= _longest(sampler) * 0.6
-        outcome = sample(sampler, plan, se, may_give_up=longer)
-        flaw = _flaw(sampler, plan, outcome.estimate, upper)
-        if (outcome.posterior and not flaw) or not longer or 2 * sweeps > _longest(sampler):
+        if problem.truth is not None and problem.setting.well_specified and not doubt:
+            bounds.append(_reverse(sampler, plan.times, np.tile(problem.truth, (WIDTH, 1))))
+        may_lengthen = not doubt and 5 * sweeps <= _longest(sampler)
+        outcome = sample(sampler, plan, se, may_give_up=may_lengthen)
+        flaw = _flaw(sampler, plan, outcome.estimate, bounds[-1] if bounds else -math.inf)
+        if (outcome.posterior and not flaw) or not may_lengthen or 2 * sweeps > _longest(sampler):
             break
         plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)))
-        if "ais_upper" in columns:  # this schedule may depend on the truth, so its bound only serves as a check
-            upper = _reverse(sampler, plan.times, np.tile(problem.truth, (WIDTH, 1)))  # type: ignore[arg-type]
     remedy = "use `start: auto`" if doubt else f"try `exact` or `sis`, or `ais: {{budget: {10 * budget:.0e}}}`"
-    return to_result(outcome, doubt or flaw, remedy, budget, columns)
+    # Only the first schedule is chosen without sight of the truth, so only its reverse run is a bound.
+    return to_result(outcome, doubt or flaw, remedy, budget, {"ais_upper": bounds[0]} if bounds else {})
 
 
 def _choose_start(problem: Problem, start: str, budget: int) -> tuple[Path, Schedule, str]:

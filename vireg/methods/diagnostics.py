@@ -17,7 +17,7 @@ def conditions(problem: Problem) -> dict[str, float]:
     ones, sigma2 = np.ones(problem.p), problem.sigma2
     return {
         "tr_a2_per_p": sigma2**2 * float(problem.coupling.powers(2, ones).mean()),
-        "a_norm": sigma2 * float(np.abs(extreme_eigenvalues(problem.coupling, ones, 1e-7)).max()),
+        "a_norm": sigma2 * float(np.abs(extreme_eigenvalues(problem.coupling, ones, 1e-5)).max()),
         "a_row_sum": sigma2 * float(problem.coupling.powers(1, ones).max()),
     }
 
@@ -51,7 +51,7 @@ def gap_bound(problem: Problem, variance: Array) -> float:
             return np.nan
         root = solve_triangular(lower, coupling.dense() * np.sqrt(variance), lower=True, check_finite=False)
         return float(np.einsum("ij,ij", root, root)) / 2
-    least = 0.999 + extreme_eigenvalues(coupling, diagonal**-0.5, 1e-6)[0]
+    least = 0.995 + extreme_eigenvalues(coupling, diagonal**-0.5, 1e-4)[0]
     least = max(least, curvature / diagonal.max())
     return float(coupling.powers(2, variance) @ (1 / diagonal)) / (2 * least) if least > 0 else np.nan
 

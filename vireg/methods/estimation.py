@@ -1,5 +1,6 @@
 """What `ais` and `sis` share once a pilot has fixed the path: run chains until the errors are met, and judge them."""
 
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,13 +11,14 @@ from vireg.methods.diagnostics import certified
 from vireg.methods.nmf import mean_field
 from vireg.methods.posterior import Posterior, summarise
 from vireg.methods.result import Result
-from vireg.methods.sampler import WIDTH, Draws, Sampler, draw_tilted
-from vireg.methods.weights import LARGEST_ERROR, Estimate, estimate, spread
+from vireg.methods.sampler import WIDTH, Sampler, draw_tilted
+from vireg.methods.weights import LARGEST_ERROR, Estimate, estimate
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
 GROUPS = 32  # the fewest that give a standard error
 FEWEST_CHAINS, MOST_CHAINS = GROUPS * WIDTH, 2**24
+SATURATED = 0.4  # a relative error so near its ceiling of 1 that the true one may be far larger
 KEPT_STATES, KEPT_NUMBERS = 2**16, 2**24  # the most that are held for summaries
 
 
@@ -37,30 +39,24 @@ class Sample:
 
 def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = False) -> Sample:
     """Add groups until the errors are met or the budget ends. Give up early if a longer schedule would do better."""
-    problem, sweeps = sampler.problem, len(plan.times) - 1
-    target = se or max(0.01, 0.005 * (estimate(plan.pilot).value - mean_field(problem).value))
-    variance = math.expm1(spread(plan.pilot))
+    problem, sweeps, resampled = sampler.problem, len(plan.times) - 1, plan.resample_every > 0
+    pilot = estimate(plan.pilot)
+    target = se or max(0.01, 0.005 * (pilot.value - mean_field(problem).value))
+    aim, variance = min(target, 0.8 * LARGEST_ERROR), math.expm1(pilot.spread)
     most = min(sampler.budget / sweeps, MOST_CHAINS)
-    first = most / 8 if plan.resample_every else most  # such a pilot cannot tell whether the budget is worth spending
-    groups, size = _layout(problem.p, sweeps, max(variance / target**2 / 2, plan.fewest), first)
+    first = most / 32 if resampled else most  # such a pilot cannot tell whether the budget is worth spending
+    groups, size = _layout(problem.p, sweeps, max(variance / aim**2 / 2, plan.fewest), first)
     tolerance = math.sqrt(variance / (groups * size)) / 16
     room = min(KEPT_STATES, KEPT_NUMBERS // problem.p)
-    keep, draws = int(np.clip(room / (2 * groups), 1, size)), None
-    for attempt in range(1, 100):
-        wanted = draws is None or draws.states[..., 0].size < room
-        more = sampler.run(plan.times, groups, size, tolerance, plan.resample_every, keep * wanted)
-        draws = more if draws is None else draws.joined(more)
-        found, posterior = estimate(draws.log_w, plan.resample_every > 0), None
-        if (
-            may_give_up
-            and attempt < 3
-            and draws.log_w.size < most / 2
-            and (found.tail > 0.45 or found.spread > 1.5 * spread(plan.pilot) + 0.5)
-        ):
+    keep = int(np.clip(room / (2 * groups), 1, size))
+    draws = sampler.run(plan.times, groups, size, tolerance, plan.resample_every, keep)
+    for attempt in itertools.count():
+        found, posterior, spent = estimate(draws.log_w, resampled), None, min(draws.log_w.size / most, 1)
+        worse_than_planned = found.tail > 0.45 or found.spread > 1.5 * pilot.spread + 0.5
+        hopeless = found.se * math.sqrt(spent) > LARGEST_ERROR or (resampled and found.se > SATURATED)
+        if hopeless or (may_give_up and attempt < 2 and spent < 0.5 and worse_than_planned):
             break
-        if found.se * math.sqrt(min(draws.log_w.size / most, 1)) > LARGEST_ERROR:
-            break
-        growth = max((found.se / target) ** 2, 3.0 if found.doubt and attempt == 1 else 0.0)
+        growth = max((found.se / aim) ** 2, 3.0 if found.doubt and attempt == 0 else 0.0)
         left = (most - draws.log_w.size) / size
         if not found.doubt and (growth <= 1 or left < 1):
             posterior = summarise(problem, draws.state_log_w, draws.states, sampler.rng)
@@ -68,7 +64,9 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
         if growth <= 1 or left < 1:
             break
         groups = int(min(len(draws.log_w) * (min(1.3 * growth, 8) - 1), left))
-    floor = _least_error(sampler, draws) + sampler.precision(tolerance, sweeps)[2]
+        kept = keep if draws.states[..., 0].size < room else 0
+        draws = draws.joined(sampler.run(plan.times, groups, size, tolerance, plan.resample_every, kept))
+    floor = _least_error(problem, draws.log_w.size) + sampler.precision(tolerance, sweeps)[2]
     return Sample(replace(found, se=math.hypot(found.se, floor)), target, posterior)
 
 
@@ -79,14 +77,13 @@ def _layout(p: int, sweeps: int, wanted: float, most: float) -> tuple[int, int]:
     return int(max(min(wanted, most) / size, groups)), size
 
 
-def _least_error(sampler: Sampler, draws: Draws) -> float:
+def _least_error(problem: Problem, chains: int) -> float:
     """What the scatter cannot show: a jump between parts of the prior that no chain made, and a curve's quadrature."""
-    problem = sampler.problem
     error = 1e-9 * problem.p * bool(problem.prior.curves)
     if problem.prior.curvature is None or problem.prior.curves:
         largest = problem.prior.largest_variance(problem.d)
         effect = min(2 * float(np.max(largest * problem.coupling.powers(2, largest))), 1.0)  # of a jump, on log w
-        error += 1.5 * effect**2 / draws.log_w.size
+        error += 1.5 * effect**2 / chains
     return error
 
 
@@ -96,7 +93,7 @@ def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callab
     `weigh` gives the log weight that a chain would carry if it ended among the given states. Where that is far above
     the weights seen, chains go there too rarely to have been counted.
     """
-    problem: Problem = sampler.problem
+    problem = sampler.problem
     best = mean_field(problem)
     if best.value > found.value + 4 * found.se + 1e-9 * abs(found.value):
         return f"the estimate lies {best.value - found.value:.3g} under mean field's lower bound"
@@ -111,7 +108,9 @@ def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callab
 def to_result(outcome: Sample, doubt: str, remedy: str, budget: int, columns: dict[str, float]) -> Result:
     found = outcome.estimate
     if doubt or outcome.posterior is None:
-        return Result("unreliable", found.value, found.se, f"{doubt}; {remedy}", columns)
+        return Result(
+            "unreliable", found.value, found.se, f"{doubt or 'the weights are too uneven'}; {remedy}", columns
+        )
     statistics, coefficients = outcome.posterior.statistics, outcome.posterior.coefficients
     if found.se <= outcome.target:
         return Result("ok", found.value, found.se, "", columns, statistics, coefficients)

@@ -13,7 +13,7 @@ import numpy as np
 
 from vireg.compiled.tilts import coordinate_ascent
 from vireg.methods.diagnostics import certified, conditions, gap_bound
-from vireg.methods.result import Result
+from vireg.methods.result import Result, Status
 from vireg.methods.summaries import product_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling
@@ -58,8 +58,8 @@ def nmf(problem: Problem, checks: bool = True) -> Result:
     statistics, coefficients = product_summary(
         problem.prior, best.theta, problem.d, problem.truth, setting.positions, setting.statistics
     )
-    status = "ok" if best.converged else "not_converged"
-    return Result(status, best.value, np.nan, "; ".join(notes), columns, statistics, coefficients)  # type: ignore[arg-type]
+    status: Status = "ok" if best.converged else "not_converged"
+    return Result(status, best.value, np.nan, "; ".join(notes), columns, statistics, coefficients)
 
 
 def mean_field(problem: Problem) -> Optimum:

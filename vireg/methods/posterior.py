@@ -42,7 +42,7 @@ def summarise(problem: Problem, by_group: Array, states: Array, rng: np.random.G
 def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.Generator) -> Posterior:
     weights = weights / weights.sum()
     folds = [_sums(problem, weights[k::FOLDS], states[k::FOLDS], rng) for k in range(FOLDS)]
-    sums = {name: sum(fold[name] for fold in folds) for name in folds[0]}
+    sums = {name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]}
     statistics, coefficients = _from_averages(problem, sums)
     squares = dict.fromkeys([*statistics, " mean", " inclusion"], 0.0)
     for k, fold in enumerate(folds):
@@ -74,7 +74,8 @@ def _from_averages(problem: Problem, averages: dict[str, Array]) -> tuple[dict[s
 def _sums(problem: Problem, weights: Array, states: Array, rng: np.random.Generator) -> dict[str, Array]:
     """Weighted sums over these groups' states. The names of the conditional moments start with a space."""
     weights, states = np.repeat(weights / states.shape[1], states.shape[1]), states.reshape(-1, problem.p)
-    optimum, setting, sums = mean_field(problem), problem.setting, {}
+    optimum, setting = mean_field(problem), problem.setting
+    sums: dict[str, Array] = {}
     b0 = np.full(problem.p, np.nan) if problem.truth is None else problem.truth
     height = max(2**20 // problem.p, 1)
     for part in (slice(first, first + height) for first in range(0, len(states), height)):

@@ -21,7 +21,7 @@ from vireg.model.couplings import Blocks, Coupling
 from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
-SINGLE, DOUBLE = 6e-8, 2e-15  # relative errors of one value of c
+SINGLE, DOUBLE = 6e-8, 2e-14  # relative errors of one value of c
 ONE_SWEEP = np.array([0.0, 1.0])
 
 
@@ -108,25 +108,25 @@ class Sampler:
             finally:
                 stop[0] = True  # so that Ctrl-C need not wait for a chunk
         self.budget -= total * (len(times) - 1)
-        log_w = log_w.reshape(groups, size)
-        return Draws(log_w, variances, states, log_mean(log_w[:, :width], axis=1))
+        by_group = log_w.reshape(groups, size)
+        return Draws(by_group, variances, states, log_mean(by_group[:, :width], axis=1))
 
     def precision(self, tolerance: float, sweeps: int) -> tuple[Any, bool, float]:
         """The cheapest choice of (the products' type, c in single precision) within `tolerance`, and its bias."""
-        products, sizes = self._magnitudes
+        products, sizes, flat = self._magnitudes
 
         def bias(dtype: Any, rough: bool) -> float:
             unit = SINGLE if rough else DOUBLE
             noise = sweeps * float(np.sum((unit * sizes) ** 2))  # independent errors in log w raise the mean of w
-            return products * float(np.finfo(dtype).eps) / 2 + unit * float(sizes.sum()) + noise
+            return products * float(np.finfo(dtype).eps) / 2 + unit * float(sizes.sum()) + DOUBLE * flat + noise
 
         choices = (np.float32, True), (np.float32, False), (np.float64, False)
-        choice = next((choice for choice in choices if bias(*choice) <= tolerance), choices[-1])
-        return *choice, bias(*choice)
+        dtype, rough = next((choice for choice in choices if bias(*choice) <= tolerance), choices[-1])
+        return dtype, rough, bias(dtype, rough)
 
     @cached_property
-    def _magnitudes(self) -> tuple[float, Array]:
-        """Bounds on what rounding acts on, at a typical posterior state: the coupling's energy, and each c."""
+    def _magnitudes(self) -> tuple[float, Array, float]:
+        """What rounding acts on, at a typical posterior state: the coupling's energy, each c, and cancellation."""
         path, optimum = self.path, mean_field(self.problem)
         mean, variance = optimum.mean[path.order], optimum.variance[path.order]
         offset = np.abs(mean - path.centre)
@@ -134,7 +134,9 @@ class Sampler:
         energy = 4 * np.sqrt(square @ path.coupling.powers(2, square)) + abs(offset @ (path.coupling @ offset))
         size = np.abs(mean) + np.sqrt(variance)
         stiffness = path.end[1] + max((piece.curvature for piece in self.prior.pieces), default=0.0)
-        return float(energy), 2 + size * (np.abs(path.end[0]) + stiffness * size)
+        # A piece's mass cancels where its tilt is nearly flat, which the kernel meets in double precision alone.
+        flat = sum(np.maximum((path.end[1] + x.curvature) * x.scale**2, 1e-10) ** -0.5 for x in self.prior.pieces)
+        return float(energy), 2 + size * (np.abs(path.end[0]) + stiffness * size), float(np.sum(flat))
 
     def _pack(self, dtype: Any) -> tuple[Blocks, Swaps]:
         if self.path.partners is None:
@@ -154,6 +156,7 @@ def default_budget(problem: Problem, coupling: Coupling) -> int:
 def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) -> Array:
     """A draw for each θ. It has a column a coordinate, and `prior` has no curves."""
     draws = np.empty(theta.size + WIDTH)
+    d = d if np.ptp(d) else d[:1]  # so that lanes are full even with few rows
     tilted_draws(workspace(prior), np.append(theta.T, np.zeros(WIDTH)), d, rng.random(draws.size), draws)
     return draws[: theta.size].reshape(theta.T.shape).T
 

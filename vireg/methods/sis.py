@@ -41,7 +41,8 @@ def sis(
     found = outcome.estimate
     slack = 5 + (float(pilot.var()) if resample else found.spread)
     doubt = found.doubt or contradiction(sampler, found, slack, lambda states: _weigh(sampler, states))
-    if not doubt and problem.setting.well_specified and _weigh(sampler, problem.truth[None]) > found.value + slack:
+    truth = problem.truth if problem.setting.well_specified else None
+    if not doubt and truth is not None and _weigh(sampler, truth[None]) > found.value + slack:
         doubt = "the chains miss the mode of the true coefficients"
     return to_result(outcome, doubt, "try `ais` or `exact`", budget, {})
 

@@ -205,7 +205,8 @@ def _gauss_atoms(curve: Density, sharpness: float) -> Array:
 def _largest_variance(prior: Prior, d: float) -> float:
     """Search θ. A narrow peak of c̈ shows as a jump of ċ that the trapezoid rule misses, so halve those steps."""
     sd = math.sqrt(prior.variance) or 1.0
-    reach = 30 if prior.curves else 1e6  # the cost of a curve grows with θ
+    lone_curve = len(prior.curves) == 1 and not prior.values and not prior.pieces
+    reach = 30 if lone_curve else 1e6  # such a curve has nothing far out, and its cost grows with θ
     theta = d * prior.mean + (1 / sd + d * sd) * np.sinh(np.linspace(-1, 1, 257) * math.asinh(reach))
     for _ in range(60):
         _, mean, variance, _ = prior.tilt(theta, d)

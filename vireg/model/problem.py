@@ -39,7 +39,7 @@ class Data:
         x, y = np.asarray(x, float), np.asarray(y, float)
         n, p = x.shape
         if p < 256 or n > 16 * p:  # XᵀX is then cheap, or much the smaller
-            return cls.from_statistics(x.T @ x, y @ x, n, y @ y, names)
+            return cls.from_statistics(x.T @ x, y @ x, n, float(y @ y), names)
         gram = Factored(x)
         return cls(gram, gram.diagonal, y @ x, float(y @ y), n, None if names is None else tuple(names))
 

@@ -1,0 +1,40 @@
+"""A slice of scripts/calibrate.py. With 120 problems, coverage has a standard error of 2%."""
+
+import calibrate
+import numpy as np
+import pytest
+
+from vireg.methods.sampler import Sampler
+
+
+def faults(count):
+    trials = [trial for index in range(5000, 5000 + count) for trial in calibrate.attempt(index, budget=1_000_000)]
+    assert not [trial for trial in trials if trial.status == "failed" or np.isnan(trial.error)]
+    return calibrate.faults(trials, least=0.95 - 3 * (0.05 * 0.95 / count) ** 0.5, most=1.0)
+
+
+def test_the_intervals_hold_the_truth():
+    assert faults(120) == []
+
+
+def test_a_biased_sampler_is_caught(monkeypatch):
+    honest = Sampler.__init__
+
+    def biased(self, *arguments):
+        honest(self, *arguments)
+        self._table[:, 2] *= 0.99  # each coordinate's own precision, at the start and along the path
+        self._table[:, 4] *= 0.99
+
+    monkeypatch.setattr(Sampler, "__init__", biased)
+    found = " ".join(faults(25))
+    assert "ais misses" in found and "sis misses" in found
+
+
+@pytest.mark.parametrize("name", ["normal", "three atoms", "spike, normal slab"])
+def test_the_quadrature_that_stands_for_the_truth(name):
+    from small import coupled
+
+    from vireg.methods.solve import solve
+
+    problem, _ = coupled("dense", 3, calibrate.EVERYWHERE[name][0], 0.1)
+    assert calibrate.quadrature(problem) == pytest.approx(solve("exact", problem).value, abs=1e-9)
