@@ -19,7 +19,7 @@ import pandas as pd
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
-from vireg.study.datafiles import DataSource, read_data
+from vireg.study.data import DataSource, read_data
 
 BLOCK = 1000  # distinct rows, repeated: formatting numbers is far slower than reading them
 FORMS = {  # the separator, the decimal mark, the share of missing cells, and the config's keys

@@ -6,8 +6,9 @@ import numpy as np
 
 from vireg.methods.result import Result
 from vireg.model.scales import Scales
-from vireg.study import ledger, parts, store
+from vireg.study import store
 from vireg.study.records import Outcome, Run, Task
+from vireg.study.store import ledger, parts
 
 
 def run(p=3, replicate=0, methods=("nmf", "ais"), se=None, swept=(), revision=1, seed=0, work=1.0, memory=0):

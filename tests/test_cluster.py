@@ -12,7 +12,8 @@ from test_sweep import on_save, plan
 
 from vireg.errors import InputError
 from vireg.methods import METHODS
-from vireg.study import cluster, store, sweep
+from vireg.study import store, sweep
+from vireg.study.compute import cluster
 
 LOCAL = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None, "threads_per_worker": 1}
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}

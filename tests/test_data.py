@@ -13,8 +13,8 @@ from scipy import linalg, special, stats
 
 import vireg
 from vireg.errors import InputError
-from vireg.study.datafiles import DataSource, prepare, read_data, residual_variance
-from vireg.study.fields import validate
+from vireg.study.data import DataSource, prepare, read_data, residual_variance
+from vireg.study.syntax.fields import validate
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 NORMAL = {"kind": "normal", "sd": 2}
@@ -211,7 +211,7 @@ def test_arrays_are_used_as_they_stand_unless_asked(read_arrays, frame):
 
 def test_arrays_are_read_without_pandas(tmp_path):
     np.savez(tmp_path / "a.npz", x=np.eye(2), y=np.ones(2))
-    code = "import sys, pathlib, vireg.study.datafiles as d; d.read_data(d.DataSource(file='a.npz'), pathlib.Path())"
+    code = "import sys, pathlib, vireg.study.data as d; d.read_data(d.DataSource(file='a.npz'), pathlib.Path())"
     assert not subprocess.run(
         [sys.executable, "-c", code + "; sys.exit('pandas' in sys.modules)"], cwd=tmp_path
     ).returncode

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vireg.errors import InputError
-from vireg.study.formulas import Expression
+from vireg.study.syntax.formulas import Expression
 
 X = np.linspace(0.05, 0.95, 10)
 

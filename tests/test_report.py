@@ -23,7 +23,7 @@ from vireg.report.figures import figure
 from vireg.report.numbers import number
 from vireg.report.tables import FORMATS, VIEWS, frame, table
 from vireg.study.records import Outcome, Run, Task
-from vireg.study.stored import Stored
+from vireg.study.store.stored import Stored
 
 UNIFORM = {"kind": "uniform", "low": -1.0, "high": 1.0}
 SIMULATED = {"design": {"kind": "spiked", "spike": "1 + x"}, "signal": "prior"}

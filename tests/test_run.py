@@ -5,8 +5,8 @@ import pytest
 
 import vireg
 from vireg.model.problem import Setting
+from vireg.study.compute.run import compute
 from vireg.study.config import parse
-from vireg.study.run import compute
 
 SMALL = {"design": "spiked", "prior": "uniform", "p": 8, "n": 30}
 

@@ -16,9 +16,10 @@ from made_up import fill, outcome, run, save
 
 from vireg.errors import InputError
 from vireg.methods.result import Result
-from vireg.study import ledger, parts, store
+from vireg.study import store
 from vireg.study.records import Outcome
-from vireg.study.stored import Stored
+from vireg.study.store import ledger, parts
+from vireg.study.store.stored import Stored
 
 
 @pytest.fixture

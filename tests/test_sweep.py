@@ -24,7 +24,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from vireg.errors import InputError
 from vireg.methods import METHODS
 from vireg.methods.result import Result
-from vireg.study import config, parts, store, sweep, workers
+from vireg.study import config, store, sweep
+from vireg.study.compute import workers
+from vireg.study.store import parts
 
 CONFIG = {
     "design": "spiked",

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from vireg.errors import InputError
-from vireg.study.datafiles import DataSource, read_data, read_matrix
+from vireg.study.data import DataSource, read_data, read_matrix
 
 NAMES = ["y", "dose", "âge"]
 VALUES = np.array([[1.5, 0.25, 31], [-2.25, 1200.5, 45], [0.125, -3, 52], [4, 7.75, 38], [2.5, 1e-3, 61]])

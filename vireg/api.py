@@ -18,11 +18,14 @@ from vireg.methods.result import Result
 from vireg.methods.solve import solve as solve_by_name
 from vireg.model.problem import Problem, Setting
 from vireg.study import config as configs
-from vireg.study import datafiles, fields, schema, settings, store
+from vireg.study import store
+from vireg.study.compute.run import compute, draw
+from vireg.study.config import schema, settings
+from vireg.study.data import Observed, prepare, residual_variance
 from vireg.study.records import Run
-from vireg.study.run import compute, draw
-from vireg.study.stored import Stored
+from vireg.study.store.stored import Stored
 from vireg.study.sweep import dry_run, execute
+from vireg.study.syntax import fields
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -49,7 +52,7 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
 class ObservedProblem(Problem):
-    def __init__(self, setting: Setting, observed: datafiles.Observed) -> None:
+    def __init__(self, setting: Setting, observed: Observed) -> None:
         super().__init__(setting, observed.data)
         self.account = observed.account  # what was dropped, imputed and projected out, a sentence a line
 
@@ -69,9 +72,9 @@ def problem(
         config = fields.validate(schema.Config, configs.plain(given))
         settings.check_statistics(config)
     with _naming_the_key():
-        observed = datafiles.prepare(x, y, **keys)
+        observed = prepare(x, y, **keys)
     data = observed.data
-    variance = datafiles.residual_variance(data) if config.sigma2 == "residual" else config.sigma2
+    variance = residual_variance(data) if config.sigma2 == "residual" else config.sigma2
     law = schema.build_prior(config.prior)
     return ObservedProblem(Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics)), observed)
 

@@ -212,7 +212,7 @@ def _account(runs: "list[Run]") -> list[str]:
 
 
 def _results_here() -> tuple[Path, ...]:
-    from vireg.study import hdf5
+    from vireg.study.store import hdf5
 
     paths = []
     for path in sorted(Path().glob("*.h5")):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from vireg.errors import InputError
-from vireg.study.hints import suggest
+from vireg.study.phrases import suggest
 
 PACKAGE = Path(__file__).parent
 FOLDER = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"

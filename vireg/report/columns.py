@@ -12,8 +12,8 @@ from vireg.model.arrays import Array
 from vireg.report import reference
 from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
 from vireg.report.settings import differing_keys
-from vireg.study.hints import suggest
-from vireg.study.stored import Details, Stored
+from vireg.study.phrases import suggest
+from vireg.study.store.stored import Details, Stored
 
 STATISTICS = ("distance", "mse", "zeros", "coverage")
 APPROXIMATIONS = ("nmf", "tap", "ep", "limit")  # whose statistics and coefficients stand beside the posterior's

@@ -13,7 +13,7 @@ from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
 from vireg.report.settings import caption, label
 from vireg.report.tables import table
 from vireg.report.verdict import verdict
-from vireg.study.stored import Stored
+from vireg.study.store.stored import Stored
 
 Line = tuple[str, Number, str]  # a quantity's name, its value and a remark
 

@@ -24,7 +24,7 @@ from vireg.report.numbers import plural
 from vireg.report.settings import N_FORMULA, codes, label
 from vireg.report.style import COLOURS, MARKERS, PANEL_HEIGHT, STYLE, WIDTH, literal
 from vireg.report.tables import progress
-from vireg.study.stored import Stored
+from vireg.study.store.stored import Stored
 
 SUFFIXES = (".pdf", ".svg", ".png")
 LINES = ("-", "--", ":", "-.")

@@ -16,7 +16,7 @@ import numpy as np
 
 from vireg.methods.result import SOUND
 from vireg.model.arrays import Array
-from vireg.study.stored import Answers, Stored
+from vireg.study.store.stored import Answers, Stored
 
 SAMPLERS = ("sis", "ais")
 CANDIDATES = ("exact", *SAMPLERS)  # in order of preference, where errors are equal

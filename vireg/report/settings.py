@@ -10,7 +10,7 @@ import numpy as np
 
 from vireg.methods import METHODS
 from vireg.model.arrays import Array
-from vireg.study.stored import Described
+from vireg.study.store.stored import Described
 
 N_FORMULA = "n_formula"  # a swept `n` as typed, which tells n = 2p from n = p² across values of p
 NOT_SETTING = {"methods", "replicates", "statistics", *METHODS}  # method options count only where they are swept

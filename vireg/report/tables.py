@@ -13,8 +13,8 @@ from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.numbers import COUNTS, Number, numbers
 from vireg.report.settings import label, words
-from vireg.study.hints import suggest
-from vireg.study.stored import Stored
+from vireg.study.phrases import suggest
+from vireg.study.store.stored import Stored
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -1,6 +1,7 @@
-"""Counts and short lists, for messages about data of any size."""
+"""Pieces of messages: counts, short lists, and what was probably meant."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -11,3 +12,11 @@ def count(number: int, noun: str) -> str:
 def some(items: Sequence[Any] | Any, limit: int = 5) -> str:
     shown = ", ".join(str(item)[:40] for item in items[:limit])
     return shown + f" and {len(items) - limit:,} more" * (len(items) > limit)
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The choices that were probably meant, or else all of them."""
+    choices = list(choices)
+    if close := difflib.get_close_matches(word[:100].lower(), choices, n=2):
+        return f"Did you mean `{'` or `'.join(close)}`?"
+    return f"Choose from: {', '.join(choices)}."

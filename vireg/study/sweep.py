@@ -15,8 +15,10 @@ from tqdm import tqdm
 
 from vireg.errors import InputError
 from vireg.methods import solve
-from vireg.study import cluster, ledger, parts, store, workers
+from vireg.study import store
+from vireg.study.compute import cluster, workers
 from vireg.study.records import Run
+from vireg.study.store import ledger, parts
 
 Shard = tuple[int, int]  # I of N, counted from 1
 QUICK_MERGE = 2000  # a stopped sweep leaves more parts than this for the next command to merge

@@ -16,8 +16,8 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.ledger import ARRAYS, JSON, Record, once
-from vireg.study.packing import Packer
+from vireg.study.store.ledger import ARRAYS, JSON, Record, once
+from vireg.study.store.packing import Packer
 
 
 def folder(results: Path) -> Path:

@@ -18,14 +18,14 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.model.problem import Data
-from vireg.study import arrayfiles, regression
-from vireg.study.delimited import Skip, TextKeys
-from vireg.study.fields import validate
+from vireg.study.data import arrayfiles, regression
+from vireg.study.data.delimited import Skip, TextKeys
+from vireg.study.data.regression import Roles
 from vireg.study.phrases import count, some
-from vireg.study.regression import Roles
+from vireg.study.syntax.fields import validate
 
 if TYPE_CHECKING:  # pandas is not imported for arrays
-    from vireg.study.tables import Table
+    from vireg.study.data.tables import Table
 
 LARGEST = 1e100  # of any value, so that products of sums of squares are finite
 
@@ -57,7 +57,7 @@ def read_data(source: DataSource, folder: Path) -> Observed:
             f"{path.name} holds arrays",
         )
         return _from_file_of_arrays(path, source)
-    from vireg.study.tables import read_table
+    from vireg.study.data.tables import read_table
 
     wanted = [name for name in (source.response, source.id, *source.drop, *source.covariates) if name]
     table = responses = read_table(path, source, "x", wanted, source.id)
@@ -91,7 +91,7 @@ def prepare(x: Any, y: Any = None, *, names: Sequence[str] | None = None, **keys
         return _from_arrays(x, y, names, roles)
     if names is not None:
         raise InputError("a DataFrame's columns have their own names. Leave `names` out.", "names")
-    from vireg.study.tables import from_frame
+    from vireg.study.data.tables import from_frame
 
     table = responses = from_frame("x", x)
     if y is not None:
@@ -137,7 +137,7 @@ def _matrix_of_arrays(path: Path) -> tuple[Array, tuple[str, ...] | None]:
 
 
 def _matrix_of_text(path: Path) -> tuple[Array, tuple[str, ...] | None]:
-    from vireg.study.tables import read_table
+    from vireg.study.data.tables import read_table
 
     table = read_table(path, TextKeys(), "x")
     names, table.skip_key = tuple(table.frame.columns), None
@@ -199,7 +199,7 @@ def _from_arrays(x: Any, y: Any, names: Any, roles: Roles) -> Observed:
     if plain:
         digests = _digests(regression.Columns(x, y, np.empty((len(y), 0)), names or ()), False, False)
         return Observed(Data.from_arrays(x, y, names), [], *digests)
-    from vireg.study.tables import from_frame
+    from vireg.study.data.tables import from_frame
 
     return _from_tables(from_frame("x", x, names), from_frame("y", y), roles, bool(roles.intercept))
 

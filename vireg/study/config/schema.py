@@ -23,11 +23,11 @@ from vireg.errors import InputError
 from vireg.methods import METHODS
 from vireg.model import designs
 from vireg.model.families import PRIORS
-from vireg.study import fields
-from vireg.study.datafiles import DataSource
-from vireg.study.fields import SPELLED, Count, Number, Positive, Section, Seed, choice, formula, of_kind
-from vireg.study.formulas import Expression
-from vireg.study.hints import suggest
+from vireg.study.data import DataSource
+from vireg.study.phrases import suggest
+from vireg.study.syntax import fields
+from vireg.study.syntax.fields import SPELLED, Count, Number, Positive, Section, Seed, choice, formula, of_kind
+from vireg.study.syntax.formulas import Expression
 
 MAX_SPIKES = 100
 # Where formulas are tried before any work. These grids hold the fractions at which people put jumps and poles.

@@ -22,15 +22,17 @@ from typing import IO, Any, NamedTuple, cast
 
 from vireg.methods import solve
 from vireg.methods.result import Result
+from vireg.study.compute.run import compute
 from vireg.study.records import Outcome, Run
-from vireg.study.run import compute
 
 WORKER_MEMORY = 250 * 2**20  # an idle worker with its libraries loaded
 LITTLE_WORK = 2e9  # about what starting a worker costs, in the units of `Run.work`
 PATIENCE = 2.0  # seconds after which little work has proved not to be so
 LIBRARIES = ("vireg", "numpy", "scipy", "numba", "h5py")
 # Ctrl-C is the parent's to handle.
-SERVE = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import vireg.study.workers as w; w.serve()"
+SERVE = (
+    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); import vireg.study.compute.workers as w; w.serve()"
+)
 
 
 class Finished(NamedTuple):

@@ -20,12 +20,12 @@ from vireg.methods import METHODS, solve
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
-from vireg.study import datafiles
-from vireg.study.document import Key
-from vireg.study.fields import MAX_COUNT, Refusal, path_of
-from vireg.study.formulas import Expression
+from vireg.study.config.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
+from vireg.study.data import read_data, read_matrix, residual_variance
 from vireg.study.records import Run, Task
-from vireg.study.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
+from vireg.study.syntax.document import Key
+from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
+from vireg.study.syntax.formulas import Expression
 
 SIMULATED_METHODS = ("nmf", "ais")
 OBSERVED_METHODS = ("nmf", "ep", "sis", "ais", "exact")
@@ -70,13 +70,13 @@ class Planner:
         assert config.data
         if (source := config.data.model_dump_json()) not in self.inputs:
             with blame("data"):
-                self.inputs[source] = {"data": datafiles.read_data(config.data, self.folder)}
+                self.inputs[source] = {"data": read_data(config.data, self.folder)}
         inputs = self.inputs[source]
         data, sigma2 = inputs["data"].data, config.sigma2
         if sigma2 == "residual":
             if (source, sigma2) not in self.inputs:
                 with blame("sigma2"):
-                    self.inputs[source, sigma2] = {sigma2: datafiles.residual_variance(data)}
+                    self.inputs[source, sigma2] = {sigma2: residual_variance(data)}
             sigma2 = self.inputs[source, sigma2][sigma2]
         p = len(data.xty)
         return (
@@ -110,7 +110,7 @@ class Planner:
         if section.file_key is None:
             return {}
         with blame("design", section.file_key):
-            matrix, names = datafiles.read_matrix(self.folder / getattr(section, section.file_key))
+            matrix, names = read_matrix(self.folder / getattr(section, section.file_key))
             design = section.build(matrix.shape[-1], matrix, names)
         contents = hashlib.sha256(np.ascontiguousarray(matrix, dtype=float).data).hexdigest()
         return {"design": design, "columns": matrix.shape[-1], "digest": digest(contents, matrix.shape, names)[:16]}

@@ -14,7 +14,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.hints import suggest
+from vireg.study.phrases import suggest
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 100

@@ -19,10 +19,10 @@ import pandas as pd
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study import cells, delimited
-from vireg.study.arrayfiles import require_memory
-from vireg.study.delimited import TextKeys
-from vireg.study.layout import Layout, are_labels, find_layout
+from vireg.study.data import cells, delimited
+from vireg.study.data.arrayfiles import require_memory
+from vireg.study.data.delimited import TextKeys
+from vireg.study.data.layout import Layout, are_labels, find_layout
 from vireg.study.phrases import count, some
 
 BYTES_A_CELL = 24  # pandas' chunks, its frame, and X

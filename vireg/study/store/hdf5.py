@@ -15,9 +15,9 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.draft import Draft
-from vireg.study.ledger import ARRAYS, JSON, TEXT, TYPES, Ledger
-from vireg.study.packing import unpack
+from vireg.study.store.draft import Draft
+from vireg.study.store.ledger import ARRAYS, JSON, TEXT, TYPES, Ledger
+from vireg.study.store.packing import unpack
 
 FORMAT, VERSION = "vireg results", 1
 MATRICES = ("column", "statistic")

@@ -17,9 +17,9 @@ import numpy as np
 from vireg.methods import METHODS
 from vireg.model.arrays import Array
 from vireg.model.scales import Scales
-from vireg.study import ledger
-from vireg.study.ledger import PENDING, Ledger
 from vireg.study.records import Outcome, Run
+from vireg.study.store import ledger
+from vireg.study.store.ledger import PENDING, Ledger
 
 
 class Described(NamedTuple):

@@ -11,11 +11,11 @@ from pydantic import BeforeValidator
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.fields import Section
 from vireg.study.phrases import count, some
+from vireg.study.syntax.fields import Section
 
 if TYPE_CHECKING:  # pandas is not imported for arrays
-    from vireg.study.tables import Table
+    from vireg.study.data.tables import Table
 
 ROUNDING = 1e-12  # a residual this much smaller than its column is zero
 DROP_ROWS = "`incomplete: drop` leaves such rows out."

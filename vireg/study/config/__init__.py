@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from vireg.errors import InputError
-from vireg.study.document import Document, Key, parse_document, read_document
-from vireg.study.fields import DECIMAL, DIGITS, MAX_COUNT, Refusal, show, validate
+from vireg.study.config.schema import OPTIONS, Config
+from vireg.study.config.settings import Planner
 from vireg.study.records import Run
-from vireg.study.schema import OPTIONS, Config
-from vireg.study.settings import Planner
+from vireg.study.syntax.document import Document, Key, parse_document, read_document
+from vireg.study.syntax.fields import DECIMAL, DIGITS, MAX_COUNT, Refusal, show, validate
 
 MAX_RUNS = 1_000_000
 NOT_SWEPT = {

@@ -13,8 +13,8 @@ from vireg.methods import METHODS
 from vireg.methods.result import Result
 from vireg.methods.solve import solve
 from vireg.model.problem import Problem, Setting
+from vireg.study.config.settings import build_setting, digest, shape
 from vireg.study.records import Outcome, Run
-from vireg.study.settings import build_setting, digest, shape
 
 
 def compute(run: Run, threads: int = 1) -> Outcome:

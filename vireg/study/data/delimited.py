@@ -17,7 +17,7 @@ from typing import Annotated, Any, TextIO
 from pydantic import AfterValidator, BeforeValidator
 
 from vireg.errors import InputError
-from vireg.study.fields import Section, whole, wrong
+from vireg.study.syntax.fields import Section, whole, wrong
 
 SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": " "}  # a space stands for any run
 DECIMALS = {"point": ".", "comma": ","}

@@ -12,9 +12,9 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, ValidationError, model_validator
 
 from vireg.errors import InputError
-from vireg.study.document import Key
-from vireg.study.formulas import LARGEST, Expression, expression
-from vireg.study.hints import suggest
+from vireg.study.phrases import suggest
+from vireg.study.syntax.document import Key
+from vireg.study.syntax.formulas import LARGEST, Expression, expression
 
 MAX_COUNT = 10**15  # below 2^53, so that float64 holds every count exactly
 MAX_SEED = 2**128 - 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.delimited import first_bytes
+from vireg.study.data.delimited import first_bytes
 
 # XᵀX may be this far from a true Gram matrix, entry by entry: relative to its diagonal, as after float32 or six
 # significant digits; and absolutely, if it has been rounded to six decimals.

@@ -16,9 +16,9 @@ from typing import Any
 
 from vireg.errors import InputError
 from vireg.methods import METHODS
-from vireg.study import workers
+from vireg.study.compute import workers
+from vireg.study.compute.workers import Finished, Stream
 from vireg.study.records import Run
-from vireg.study.workers import Finished, Stream
 
 WINDOW = 2000  # runs on the scheduler at once: enough to fill a large cluster, few enough to keep it quick
 TIMEOUT = 10  # seconds to wait for the scheduler's answer

@@ -15,11 +15,11 @@ from functools import partial
 from pathlib import Path
 
 from vireg.errors import InputError
-from vireg.study import hdf5, ledger, parts
-from vireg.study.ledger import ARRAYS, Ledger
-from vireg.study.packing import Packer, unpack
 from vireg.study.records import Run
-from vireg.study.stored import Stored
+from vireg.study.store import hdf5, ledger, parts
+from vireg.study.store.ledger import ARRAYS, Ledger
+from vireg.study.store.packing import Packer, unpack
+from vireg.study.store.stored import Stored
 
 
 def read(paths: Iterable[str | Path], runs: Iterable[Run] | None = None) -> Stored:

@@ -1,0 +1,1 @@
+"""What users type: YAML, formulas and single values. `data` and `config` build their sections from these."""
