@@ -111,3 +111,15 @@ def test_a_run_loads_none_of_the_slow_libraries():
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "numpy" in loaded
     assert not {"pandas", "matplotlib", "scipy.stats", "scipy.optimize", "distributed"} & loaded
+
+
+def test_the_same_numbers_in_another_layout_are_the_same_setting():
+    Path("x.csv").write_text("a,b\n1,2\n3,1\n0,5\n2,2\n")
+    Path("y.csv").write_text("\ny\n1\n4\n2\n7\n")
+    Path("d.yaml").write_text("data: {file: x.csv, response_file: y.csv}\nprior: normal\nsigma2: 1\nmethods: nmf")
+    vireg("run d.yaml --set replicates=2")
+    vireg("run d.yaml --set data.response_skip=1")
+    (setting,) = json.loads(vireg("report d.h5 --format json").stdout)
+    assert setting["runs"] == 2
+    vireg("run d.yaml --set data.response_skip=1 --set sigma2=2")
+    assert "response_skip" not in vireg("report d.h5").stdout

@@ -295,10 +295,11 @@ def test_a_folder_is_searched_for_results_files_only(path):
     spoil(path.with_name("weights.h5"), "foreign")
     fill(path, [run()])
     save(path, run(2), outcome(run(2)))
-    assert store.find(path.parent) == [path]
     spoil(path.with_name("later.h5"), "newer")
-    with pytest.raises(InputError, match="version 2"):
-        store.find(path.parent)
+    found, (newer, foreign) = store.find(path.parent)
+    assert found == [path]
+    assert "version 2" in newer
+    assert "not a vireg results file" in foreign
 
 
 def test_paths_that_cannot_hold_results_are_refused(path, monkeypatch):

@@ -212,15 +212,11 @@ def _account(runs: "list[Run]") -> list[str]:
 
 
 def _results_here() -> tuple[Path, ...]:
-    from vireg.study.store import hdf5
+    from vireg.study import store
 
-    paths = []
-    for path in sorted(Path().glob("*.h5")):
-        try:
-            with hdf5.opened(path):
-                paths.append(path)
-        except InputError as error:
-            say(f"Left out: {error}")
+    paths, faults = store.find(Path())
+    for fault in faults:
+        say(f"Left out: {fault}")
     if not paths:
         raise InputError("there are no results files in this folder. Name one, or make one with `vireg run CONFIG`.")
     return tuple(paths)

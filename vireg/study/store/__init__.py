@@ -10,7 +10,6 @@ import os
 import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -43,14 +42,16 @@ def load(paths: Sequence[Path], arrays_of: set[str] | frozenset[str] = frozenset
     return ledger.combine(ledgers)
 
 
-def find(folder: Path) -> list[Path]:
-    """The results files in a folder. Other programs' files are passed over, but a damaged or newer one is refused."""
-    found = []
-    for path in sorted(folder.iterdir()):
-        if path.suffix in (".h5", ".hdf5") and not path.name.startswith(".") and path.is_file():
-            with suppress(hdf5.Foreign), hdf5.opened(path):
+def find(folder: Path) -> tuple[list[Path], list[str]]:
+    """The results files in a folder, and why each other .h5 file cannot be read."""
+    found, faults = [], []
+    for path in sorted(folder.glob("*.h5")):
+        try:
+            with hdf5.opened(path):
                 found.append(path)
-    return found
+        except InputError as error:
+            faults.append(str(error))
+    return found, faults
 
 
 def check_writable(path: Path) -> None:

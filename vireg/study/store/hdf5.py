@@ -25,10 +25,6 @@ CHUNK = 4096
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # netCDF's own mark
 
 
-class Foreign(InputError):
-    """Another program's HDF5 file."""
-
-
 @contextmanager
 def opened(path: Path) -> Iterator[h5py.File]:
     """A results file that this release can read. Going through a Python file ignores the locks of viewers."""
@@ -37,7 +33,7 @@ def opened(path: Path) -> Iterator[h5py.File]:
             raise InputError(f"{path} is not a regular file. Name a results file.")
         with path.open("rb") as stream, h5py.File(stream) as file:
             if str(file.attrs.get("format")) != FORMAT:
-                raise Foreign(f"{path} is an HDF5 file, but not a vireg results file. Name another file.")
+                raise InputError(f"{path} is an HDF5 file, but not a vireg results file. Name another file.")
             if str(version := file.attrs["format_version"]) != str(VERSION):
                 raise InputError(f"{path} has format version {version}; this vireg reads {VERSION}. Upgrade vireg.")
             yield file

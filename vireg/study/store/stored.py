@@ -159,8 +159,12 @@ def _describe(records: Ledger, rows: list[dict[str, int]]) -> tuple[Array, list[
     by_age = (tuple(requests[index] for index in sorted(row.values(), key=asked.__getitem__)) for row in rows)
     setting = np.array([numbers.setdefault(row, len(numbers)) for row in by_age], np.intp)
     settings = []
+    sources: dict[Any, Any] = {}
     for row in numbers:
         config = dict(parse(row[-1][1]))
+        if "digest" in config:  # the same numbers are one source, whatever their file's name and layout
+            section = "data" if "data" in config else "design"
+            config[section] = sources.setdefault((config["digest"], config[section].get("kind")), config[section])
         swept: dict[str, Any] = {}
         for method, own_config, own_swept in row:
             if method in parse(own_config):
