@@ -547,3 +547,23 @@ def test_bad_figures_write_nothing(tmp_path, name, options, message):
     with pytest.raises(InputError, match=message):
         figure(stored(*sweep()), tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_counts_of_optima_print_as_whole_numbers():
+    results = stored(run({"tap": ok(1.0, columns={"tap_optima": 2.0})}))
+    for view in ("summary", "runs"):
+        assert table(results, view, ["tap_optima"]).split()[-1] == "2"
+    assert repr(rows(results)[0]["tap_optima"]) == "2"
+
+
+def test_a_title_that_wraps_leaves_no_dot_behind():
+    assert table(stored(*sweep(signal="0.3 + 0.5*sin(2*pi*x)"))).splitlines()[:2] == [
+        "spiked (spike 1 + x) · uniform prior · signal 0.3 + 0.5*sin(2*pi*x) · σ² = 1",
+        "± is the standard error over replicates",
+    ]
+
+
+def test_replicates_are_described_with_their_median_monte_carlo_error():
+    runs = [run({"ais": ok(5.0 + r, se)}, r) for r, se in enumerate([0.01, 0.02, 0.09])]
+    assert "Monte Carlo error about 0.02 a run" in flowing(describe(stored(*runs)))
+    assert "Monte Carlo" not in describe(stored(*(run({"exact": ok(5.0 + r)}, r) for r in range(3))))

@@ -321,3 +321,10 @@ def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     assert (names["config"]["p"], len(names["table"]), len(names["certified"])) == (4, 6, 6)
     np.testing.assert_equal(names["mean"], store.read(["spiked.h5"]).details[0].coefficients["nmf"]["mean"])
+
+
+def test_the_compiling_line_says_if_the_kernels_cannot_be_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(sweep, "cache_folder", lambda: tmp_path / "cache" / "vireg" / "0")
+    assert "only once" in sweep._compiling()
+    (tmp_path / "cache").touch()
+    assert "every time" in sweep._compiling()

@@ -1,7 +1,7 @@
 """The Python API. Nothing here prints or touches a global random state, and bad input raises InputError.
 
 Priors, options and configs are written as in a YAML config, with dicts and lists, and pass the same checks. The command
-line is a thin layer over `plan`, `execute` and `read`, as `run`, `sweep` and `load` are.
+line is a thin layer over `study`, `execute` and `read`, as `run`, `sweep` and `load` are.
 """
 
 import os
@@ -71,7 +71,6 @@ def problem(
         given = {"prior": prior, "sigma2": sigma2, "statistics": statistics or {}}
         config = fields.validate(schema.Config, configs.plain(given))
         settings.check_statistics(config)
-    with _naming_the_key():
         observed = prepare(x, y, **keys)
     data = observed.data
     variance = residual_variance(data) if config.sigma2 == "residual" else config.sigma2

@@ -8,11 +8,12 @@ from vireg.report import summary
 from vireg.report.columns import Columns
 from vireg.report.formats import wrap
 from vireg.report.groups import Groups
-from vireg.report.numbers import MISSING, Number, number, plural
+from vireg.report.numbers import MISSING, Number, number
 from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
 from vireg.report.settings import caption, label
 from vireg.report.tables import table
 from vireg.report.verdict import verdict
+from vireg.study.phrases import plural
 from vireg.study.store.stored import Stored
 
 Line = tuple[str, Number, str]  # a quantity's name, its value and a remark
@@ -95,6 +96,8 @@ class _Run:
         agreeing = [m for m in SAMPLERS if m in answers and m not in used and is_sound(answers[m].status).all()]
         if agreeing:
             words += f"; {' and '.join(agreeing)} {'agree' if len(agreeing) > 1 else 'agrees'}"
+        if len(self.columns) > 1 and len(errors := self.columns["log_z_se"][self.columns["log_z_se"] > 0]):
+            words += f"; Monte Carlo error about {np.median(errors):.2g} a run"
         return words + (f"; upper bound on average {self.value('ais_upper')}" if self.has("ais_upper") else "")
 
     def _gap(self) -> Line:

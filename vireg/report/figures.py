@@ -20,10 +20,10 @@ from vireg.report import scatter
 from vireg.report.columns import Columns
 from vireg.report.formats import visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
-from vireg.report.numbers import plural
 from vireg.report.settings import N_FORMULA, codes, label
 from vireg.report.style import COLOURS, MARKERS, PANEL_HEIGHT, STYLE, WIDTH, literal
 from vireg.report.tables import progress
+from vireg.study.phrases import plural
 from vireg.study.store.stored import Stored
 
 SUFFIXES = (".pdf", ".svg", ".png")

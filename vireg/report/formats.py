@@ -46,7 +46,7 @@ def wrap(text: str, indent: str = "", hang: str = "") -> str:
     phrases = [re.sub(" ([±=]) ", "\0\\1\0", phrase) for phrase in visible(text).split(" · ")]
     text = "\0· ".join(each.replace(" ", "\0") if len(phrases) > 1 and len(each) < 70 else each for each in phrases)
     lines = textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=hang, break_on_hyphens=False)
-    return lines.replace("\0", " ")
+    return lines.replace("\0·\n", "\n").replace("\0", " ")
 
 
 def _is_words(column: Column) -> bool:

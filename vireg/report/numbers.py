@@ -66,7 +66,3 @@ def numbers(values: Array, errors: Array | None = None, name: str = "") -> list[
     small = 0.1 if len(sizes) and np.median(sizes) < 0.01 else 1e-4
     pairs = zip(values.tolist(), [0.0] * len(values) if errors is None else errors.tolist(), strict=True)
     return [number(value, se, name, small) for value, se in pairs]
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

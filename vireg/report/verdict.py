@@ -8,7 +8,8 @@ from vireg.model.arrays import Array
 from vireg.report import formats
 from vireg.report.columns import Columns
 from vireg.report.formats import Column, Table
-from vireg.report.numbers import Number, number, plural
+from vireg.report.numbers import Number, number
+from vireg.study.phrases import plural
 
 # How far mean field may be off before it counts as wrong.
 GAP = 1.0  # nats of evidence: a Bayes factor of e

@@ -1,6 +1,7 @@
 """Compute what a results file lacks, and add it. `vireg run` is a sweep of one setting."""
 
 import json
+import os
 import sys
 import time
 import zlib
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from vireg.compiled import cache_folder
 from vireg.errors import InputError
 from vireg.methods import solve
 from vireg.study import store
@@ -53,7 +55,7 @@ def execute(
             raise InputError(f"cannot write {path}: {error.strerror or error}") from error
         todo = missing(runs, ledger.settled(held))
         if todo and progress and not client and not solve.is_compiled():
-            print("Compiling the numerical kernels, which happens only once…", file=sys.stderr)
+            print(_compiling(), file=sys.stderr)
         stream = cluster.stream(todo, client) if client else workers.stream(todo, jobs)
         failed = _collect(stream, todo, path, asked, progress) if todo else 0
     return Tally(len(todo), len(runs) - len(todo), failed)
@@ -137,6 +139,14 @@ def _collect(stream: workers.Stream, todo: list[Run], path: Path, asked: float, 
             raise OSError(f"Stopped: {error.strerror or error}. {kept}") from error
         raise KeyboardInterrupt(f"Interrupted. {kept}") from None
     return failed
+
+
+def _compiling() -> str:
+    folder, notice = cache_folder(), "Compiling the numerical kernels, which takes about 15 s"
+    nearest = next(filter(os.path.exists, (folder, *folder.parents)))
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return f"{notice} and happens only once…"
+    return f"{notice} every time, since {folder.parent} cannot be written. Set NUMBA_CACHE_DIR to a folder that can."
 
 
 def _bar(todo: list[Run], shown: bool) -> tqdm:

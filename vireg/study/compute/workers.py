@@ -23,6 +23,7 @@ from typing import IO, Any, NamedTuple, cast
 from vireg.methods import solve
 from vireg.methods.result import Result
 from vireg.study.compute.run import compute
+from vireg.study.memory import available_memory
 from vireg.study.records import Outcome, Run
 
 WORKER_MEMORY = 250 * 2**20  # an idle worker with its libraries loaded
@@ -48,12 +49,6 @@ def usable_cores(jobs: int | None) -> int:
     """At most `jobs` of the cores that this process may use, which on a cluster are fewer than the machine has."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, jobs or cores)
-
-
-def available_memory() -> int:
-    import psutil
-
-    return psutil.virtual_memory().available
 
 
 def worker_count(runs: Sequence[Run], cores: int, memory: int) -> int:

@@ -44,7 +44,7 @@ class Study:
     def runs(self, sweep: bool, here: bool = True) -> list[Run]:
         """The runs of the grid, or of the one setting outside `sweep:`.
 
-        If they are to be computed `here`, a run that needs more memory than this machine has is refused.
+        If they are to be computed `here`, a run that needs more memory than this process may use is refused.
         """
         axes = self.axes if sweep else []
         size = math.prod(len(axis.values) for axis in axes)

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 
 from vireg.errors import InputError
 from vireg.methods import METHODS, solve
@@ -22,6 +21,7 @@ from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.study.config.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
 from vireg.study.data import read_data, read_matrix, residual_variance
+from vireg.study.memory import require_memory
 from vireg.study.records import Run, Task
 from vireg.study.syntax.document import Key
 from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
@@ -36,9 +36,9 @@ class Planner:
     """Turns settings into runs. It reads each file, and checks each shape of a design, only once."""
 
     def __init__(self, folder: Path, here: bool) -> None:
-        self.folder = folder
-        self.memory = psutil.virtual_memory().total if here else None
+        self.folder, self.here = folder, here
         self.inputs: dict[Any, dict[str, Any]] = {}
+        self.residuals: dict[str, float] = {}
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
 
     def runs(self, config: Config, swept: dict[str, Any], max_replicates: int) -> Iterator[Run]:
@@ -74,17 +74,13 @@ class Planner:
         inputs = self.inputs[source]
         data, sigma2 = inputs["data"].data, config.sigma2
         if sigma2 == "residual":
-            if (source, sigma2) not in self.inputs:
+            if source not in self.residuals:
                 with blame("sigma2"):
-                    self.inputs[source, sigma2] = {sigma2: residual_variance(data)}
-            sigma2 = self.inputs[source, sigma2][sigma2]
+                    self.residuals[source] = residual_variance(data)
+            sigma2 = self.residuals[source]
         p = len(data.xty)
-        return (
-            {"p": p, "n": int(data.n), "sigma2": sigma2, "digest": inputs["data"].digest[:16]},
-            inputs,
-            24 * p * p,
-            p * p,
-        )
+        filled = {"p": p, "n": int(data.n), "sigma2": sigma2, "digest": inputs["data"].digest[:16]}
+        return filled, inputs, 24 * p * p, p * p
 
     def _simulated(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
         if config.design is None:
@@ -121,12 +117,11 @@ class Planner:
         if not (on_data := [method for method in methods if METHODS[method].needs_data]):
             return 0, work
         memory = int(held + solve.memory(on_data, p, config.prior.kind == "sphere"))
-        if self.memory is not None and memory > self.memory:
-            message = f"p = {p:,} needs about {memory / 1e9:,.1f} GB of memory, and this machine has "
-            message += f"{self.memory / 1e9:,.1f} GB. Lower p, or sweep on a cluster with --scheduler."
-            raise Refusal(message, ("data",) if config.data else ("p",))
-        if self.memory is not None and isinstance(config.signal, Expression):
-            _check_signal(config.signal, p)
+        if self.here:
+            with blame("data" if config.data else "p"):
+                require_memory(memory, f"p = {p:,}", remedy="Lower p, or sweep on a cluster with --scheduler.")
+            if isinstance(config.signal, Expression):
+                _check_signal(config.signal, p)
         products = sum(1000 if METHODS[method].random else 50 for method in on_data)
         return memory, work + products * (entries + 100.0 * p) + entries**1.5
 

@@ -21,13 +21,12 @@ from vireg.model.problem import Data
 from vireg.study.data import arrayfiles, regression
 from vireg.study.data.delimited import Skip, TextKeys
 from vireg.study.data.regression import Roles
-from vireg.study.phrases import count, some
+from vireg.study.phrases import plural, some
 from vireg.study.syntax.fields import validate
+from vireg.study.syntax.formulas import LARGEST
 
 if TYPE_CHECKING:  # pandas is not imported for arrays
     from vireg.study.data.tables import Table
-
-LARGEST = 1e100  # of any value, so that products of sums of squares are finite
 
 
 class Files(TextKeys):
@@ -194,7 +193,7 @@ def _from_arrays(x: Any, y: Any, names: Any, roles: Roles) -> Observed:
     plain = not _given(roles, Roles.model_fields)
     x, y = arrayfiles.real(x, "x", 2, missing=not plain), arrayfiles.real(y, "y", 1, missing=not plain)
     if len(x) != len(y):
-        raise InputError(f"x has {count(len(x), 'row')} and y has {len(y):,}. Is x transposed?", "file")
+        raise InputError(f"x has {plural(len(x), 'row')} and y has {len(y):,}. Is x transposed?", "file")
     names = arrayfiles.column_names(names, x.shape[1])
     if plain:
         digests = _digests(regression.Columns(x, y, np.empty((len(y), 0)), names or ()), False, False)

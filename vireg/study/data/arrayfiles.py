@@ -10,19 +10,11 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.data.delimited import first_bytes
+from vireg.study.memory import require_memory
 
 # XᵀX may be this far from a true Gram matrix, entry by entry: relative to its diagonal, as after float32 or six
 # significant digits; and absolutely, if it has been rounded to six decimals.
 RELATIVE_ROUNDING, DECIMALS = 1e-5, 6
-
-
-def require_memory(size: float, purpose: str) -> None:
-    import psutil
-
-    if size > (total := psutil.virtual_memory().total):
-        raise InputError(
-            f"{purpose} needs about {size / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:,.1f} GB.", "file"
-        )
 
 
 def is_numpy(path: Path) -> bool:
@@ -39,7 +31,7 @@ def load(path: Path) -> dict[str, Array]:
             members = loaded.zip.infolist()
             if not all(member.filename.endswith(".npy") for member in members):
                 raise InputError(f"{path.name} is a workbook or a zip archive. Save the table as CSV.", "file")
-            require_memory(sum(member.file_size for member in members), f"reading {path.name}")
+            require_memory(sum(member.file_size for member in members), f"reading {path.name}", "file")
             if len({name.lower() for name in loaded}) < len(loaded):
                 raise InputError(f"{path.name} has arrays whose names differ only in case. Rename them.", "file")
             return {name.lower(): loaded[name] for name in loaded}

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.phrases import count, some
+from vireg.study.phrases import plural, some
 from vireg.study.syntax.fields import Section
 
 if TYPE_CHECKING:  # pandas is not imported for arrays
@@ -77,7 +77,7 @@ def choose(table: "Table", responses: "Table", roles: Roles, account: list[str])
             incomplete |= missing
     if incomplete.any():
         numbers = table.frame.index[rows[incomplete]]
-        account.append(f"Left out {count(len(numbers), 'row')} of {table.source} with missing cells: {some(numbers)}.")
+        account.append(f"Left out {plural(len(numbers), 'row')} of {table.source} with missing cells: {some(numbers)}.")
         values = np.asfortranarray(values[~incomplete])
     if not len(values):
         raise InputError(f"{table.source} has no complete row. Set `impute: mean`, or `drop` some columns.", "impute")
@@ -124,7 +124,7 @@ def _assign(
                 f"Join the rows by it with `id: {name}`, or set it aside with `drop: [{name}]`.",
                 "id",
             )
-    remarks = [f"Response {response.name}", f"{count(len(predictors), 'predictor')} ({some(free(table), 3)})"]
+    remarks = [f"Response {response.name}", f"{plural(len(predictors), 'predictor')} ({some(free(table), 3)})"]
     remarks += [f"dropped {some([part.name for part in dropped])}"] * bool(dropped)
     if responses is not table and free(responses):
         remarks.append(f"not used from {responses.source}: {some(free(responses))}")
@@ -141,7 +141,7 @@ def _join(table: "Table", responses: "Table", roles: Roles, account: list[str]) 
     if left is None or right is None or not (roles.id or (set(left) & set(right) and not np.array_equal(left, right))):
         if len(responses.frame) != len(order):
             raise InputError(
-                f"{table.source} has {count(len(order), 'row')} and {responses.source} has {len(responses.frame):,}. "
+                f"{table.source} has {plural(len(order), 'row')} and {responses.source} has {len(responses.frame):,}. "
                 "Make them match, or join them by a column with `id`.",
                 "id",
             )
@@ -149,7 +149,7 @@ def _join(table: "Table", responses: "Table", roles: Roles, account: list[str]) 
         return order, order
     here, there = _places(table, left), _places(responses, right)
     unmatched = [
-        f"{count(len(alone), 'id')} only in {home.source} ({some(alone)})"
+        f"{plural(len(alone), 'id')} only in {home.source} ({some(alone)})"
         for home, own, other in [(table, here, there), (responses, there, here)]
         if (alone := [label for label in own if label not in other])
     ]
@@ -157,7 +157,7 @@ def _join(table: "Table", responses: "Table", roles: Roles, account: list[str]) 
     if unmatched and (roles.incomplete == "refuse" or not shared):
         raise InputError(f"the rows do not match: {' and '.join(unmatched)}. {DROP_ROWS * bool(shared)}".strip(), "id")
     left_out = f"; left out {' and '.join(unmatched)}" * bool(unmatched)
-    account.append(f"Joined {count(len(shared), 'row')} by {roles.id or 'their names'}{left_out}.")
+    account.append(f"Joined {plural(len(shared), 'row')} by {roles.id or 'their names'}{left_out}.")
     return np.array([here[label] for label in shared]), np.array([there[label] for label in shared])
 
 
@@ -174,7 +174,7 @@ def _places(table: "Table", labels: Array) -> dict[str, int]:
 
 def _missing(part: Part, positions: Array, columns: int) -> InputError:
     place = f"{part.table.place(positions[0], part.name)} is missing"
-    place += f", as in {count(len(positions) - 1, 'more row')}" * (len(positions) > 1)
+    place += f", as in {plural(len(positions) - 1, 'more row')}" * (len(positions) > 1)
     if part.key == "response":
         return InputError(f"{place}. A response is never imputed: {DROP_ROWS}", "incomplete")
     place += f"; {columns:,} columns have such cells" * (columns > 1)
@@ -190,7 +190,7 @@ def _impute(values: Array, parts: list[Part], holes: list[int], account: list[st
             values[missing, j] = values[~missing, j].mean()
             filled[parts[j].name] = int(missing.sum())
     if filled:
-        cells, columns = count(sum(filled.values()), "missing cell"), count(len(filled), "column")
+        cells, columns = plural(sum(filled.values()), "missing cell"), plural(len(filled), "column")
         account.append(f"Imputed {cells} by the mean, in {columns} ({some(list(filled), 3)}).")
 
 
@@ -215,7 +215,7 @@ def adjust(columns: Columns, roles: Roles, intercept: bool, account: list[str]) 
     n = len(y) - basis.shape[1] - intercept
     nuisance = " and ".join(["the intercept"] * intercept + [some(roles.covariates)] * bool(roles.covariates))
     if n < 1:
-        raise InputError(f"{count(len(y), 'row')} leave nothing once {nuisance} is fitted.", "covariates")
+        raise InputError(f"{plural(len(y), 'row')} leave nothing once {nuisance} is fitted.", "covariates")
     if not _project(y, basis, intercept) and nuisance:
         account.append(f"Note: the response is fitted exactly by {nuisance}.")
     flat = []
@@ -231,7 +231,7 @@ def adjust(columns: Columns, roles: Roles, intercept: bool, account: list[str]) 
         line = "; ".join(steps)
         account.append(f"{line[0].upper()}{line[1:]}.")
     if flat:
-        account.append(f"Nothing is left of {count(len(flat), 'column')}, so the prior stays as it is: {some(flat)}.")
+        account.append(f"Nothing is left of {plural(len(flat), 'column')}, so the prior stays as it is: {some(flat)}.")
     return n
 
 

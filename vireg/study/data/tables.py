@@ -20,10 +20,10 @@ import pandas as pd
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.data import cells, delimited
-from vireg.study.data.arrayfiles import require_memory
 from vireg.study.data.delimited import TextKeys
 from vireg.study.data.layout import Layout, are_labels, find_layout
-from vireg.study.phrases import count, some
+from vireg.study.memory import require_memory
+from vireg.study.phrases import plural, some
 
 BYTES_A_CELL = 24  # pandas' chunks, its frame, and X
 
@@ -118,7 +118,9 @@ def _texts(column: Any) -> Array:
 def read_table(path: Path, keys: TextKeys, prefix: str, wanted: Collection[str] = (), id: str | None = None) -> Table:
     """`wanted` are the columns that the config names. The one named `id` is kept as text."""
     layout = find_layout(path, keys, wanted)
-    require_memory(path.stat().st_size / layout.row_length * layout.width * BYTES_A_CELL, f"reading {path.name}")
+    require_memory(
+        path.stat().st_size / layout.row_length * layout.width * BYTES_A_CELL, f"reading {path.name}", "file"
+    )
     header = layout.header or [""] * layout.width
     names = [name or f"{prefix}{j}" for j, name in enumerate(header, 1)]
     ids = [j for j, name in enumerate(names) if id and _folded(name) == _folded(id)]
@@ -146,10 +148,10 @@ def read_table(path: Path, keys: TextKeys, prefix: str, wanted: Collection[str] 
         (f"columns with no heading are called {some(unnamed, 3)}", unnamed),
         (f"{_rows(layout.titles)} passed over as titles", layout.titles),
         (f"{_rows(sorted(keys.skipped))} skipped", keys.skipped),
-        (f"{count(len(empty), 'empty row')} ignored", empty),
-        (f"{count(len(vacant), 'empty column')} ignored", vacant),
+        (f"{plural(len(empty), 'empty row')} ignored", empty),
+        (f"{plural(len(vacant), 'empty column')} ignored", vacant),
     ]
-    shape = f"{path.name}: {count(len(frame), 'row')} and {count(frame.shape[1], 'column')}"
+    shape = f"{path.name}: {plural(len(frame), 'row')} and {plural(frame.shape[1], 'column')}"
     account = ["; ".join([shape, *(remark for remark, holds in remarks if holds)]) + "."]
     return Table(path.name, frame, layout.header is not None, layout.decimal or ".", labels, account, "skip")
 
@@ -216,7 +218,7 @@ def _empty_rows(path: Path, keys: TextKeys, layout: Layout, suspects: set[int] |
                 elif len(row) != layout.width:
                     raise InputError(
                         f"{path.name}, row {number}, which begins `{row[0].strip()[:40]}`, has "
-                        f"{count(len(row), 'cell')} where the others have {layout.width}. "
+                        f"{plural(len(row), 'cell')} where the others have {layout.width}. "
                         f"Correct it, or leave it out with `skip: [{number}]`.",
                         "skip",
                     )

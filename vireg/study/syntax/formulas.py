@@ -14,7 +14,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.phrases import suggest
+from vireg.study.phrases import plural, suggest
 
 MAX_LENGTH = 1000
 MAX_DEPTH = 100
@@ -132,7 +132,7 @@ def _function(name: str, count: int) -> Any:
         raise InputError(f"`{name}` is not a function that formulas know. {suggest(name, FUNCTIONS)}")
     wanted = 3 if name in ("where", "clip") else FUNCTIONS[name].nin
     if count != wanted:
-        raise InputError(f"{name}() takes {wanted} argument{'s' * (wanted > 1)}, not {count}.")
+        raise InputError(f"{name}() takes {plural(wanted, 'argument')}, not {count}.")
     return FUNCTIONS[name]
 
 

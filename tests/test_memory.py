@@ -1,0 +1,33 @@
+"""The memory limit, read from made-up control groups."""
+
+import pytest
+
+from vireg.errors import InputError
+from vireg.study import memory
+from vireg.study.config import parse
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "limits"),
+    [
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": "4000", "other/memory.max": "1"}, [4000]),
+        ("0::/", {"memory.max": "2000"}, [2000]),
+        ("5:cpu:/a\n4:memory:/docker/1f\n0::/", {"memory/memory.limit_in_bytes": "3000"}, [3000]),
+        (None, {}, []),
+    ],
+)
+def test_limits_are_found_on_the_group_and_above_it(tmp_path, groups, files, limits):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert memory.cgroup_limits(tmp_path) == limits
+
+
+def test_the_refusal_and_the_scheduler_honour_a_limit(monkeypatch):
+    monkeypatch.setattr(memory, "cgroup_limits", lambda root: [10**9])
+    monkeypatch.setattr(memory, "total_memory", memory.total_memory.__wrapped__)
+    study = parse({"design": "gaussian", "prior": "uniform", "p": 20_000, "n": 40_000})
+    with pytest.raises(InputError, match=r"p: p = 20,000 needs .* this job or container may use 1\.0 GB\. Lower p"):
+        study.runs(sweep=False)
+    assert memory.available_memory() < 10**9
