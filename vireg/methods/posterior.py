@@ -31,7 +31,7 @@ def summarise(problem: Problem, by_group: Array, states: Array, rng: np.random.G
     """Use as many of each group's states as the errors above need. `by_group` has their log weights."""
     weights = np.exp(by_group - by_group.max()) + 1e-100
     needs_draws = problem.truth is not None or problem.setting.statistics
-    used = max(min(1024 if needs_draws else 128, 2**21 // problem.p) // len(states), 1)
+    used = max(min(512 if needs_draws else 128, 2**21 // problem.p) // len(states), 1)
     while True:
         posterior = _summarise(problem, weights, states[:, :used], rng)
         if posterior.shortfall <= 1 or used >= states.shape[1]:
