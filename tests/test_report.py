@@ -109,7 +109,11 @@ def test_every_public_column_is_there_and_null_when_not_computed():
         ({"ep": ok(5.0), "exact": Result("skipped"), "ais": Result("failed")}, None, []),
         ({"exact": ok(5.0), "ais": ok(4.0, 0.1), "sis": ok(5.5, 0.1)}, "exact", ["ais", "sis"]),
         ({"ais": ok(4.0, 0.1), "sis": ok(5.0, 0.1)}, None, ["ais", "sis"]),
-        ({"ais": ok(1e6 + 1e-5, 0.0), "sis": ok(1e6, 0.0), "nmf": ok(1e6 + 2e-5)}, "sis", []),  # rounding
+        ({"ais": ok(1e11 + 1e-4, 0.0), "sis": ok(1e11, 0.0), "nmf": ok(1e11 + 2e-4)}, "sis", []),  # rounding
+        ({"exact": ok(1e11), "ais": ok(1e11 - 1, 0.01)}, "exact", ["ais"]),
+        ({"ais": ok(13.0, 0.1), "sis": ok(5.0, 0.1)}, "ais", ["sis"]),
+        ({"ais": ok(5.0, 0.1), "sis": ok(50.0, 0.1)}, "sis", ["ais"]),
+        ({"ais": ok(12.3, 0.1), "sis": ok(5.0, 0.1)}, None, ["ais", "sis"]),
         ({"ais": ok(5.001, 0.0), "sis": ok(5.0, 0.0)}, None, ["ais", "sis"]),
         ({"nmf": ok(5.0), "ais": ok(4.9, 0.05)}, "ais", []),  # under the bound, but not clearly
         ({"nmf": Result("not_converged", 5.0), "ais": ok(4.0, 0.05), "sis": ok(6.0, 0.1)}, "sis", ["ais"]),
@@ -165,7 +169,8 @@ def test_posterior_summaries_come_from_the_best_sound_method_that_has_them():
         (0.208409, 0.0013, "0.2084 ± 0.0013"),
         (0.000123456, 0.000004, "1.23e-04 ± 0.04e-04"),
         (-0.00097, 0.0006, "-1.0e-03 ± 0.6e-03"),
-        (-12345.678, 60, "-12346 ± 60"),
+        (-12345.678, 60, "-12350 ± 60"),
+        (114020, 37329, "110000 ± 40000"),
         (-0.0004, 0.05, "0.00 ± 0.05"),
         (0.20840981, 0, "0.20841"),
         (0.05889152, 1e-16, "0.058892"),
@@ -477,8 +482,50 @@ def test_verdict():
 def test_run_says_what_would_settle_a_hard_problem():
     text = flowing(describe(stored(run({"nmf": ok(1.0), "ais": Result("unreliable", 7.5, 0.0, "few chains count")}))))
     assert "ais unreliable: few chains count" in text
-    assert "methods=nmf,ais,exact,sis" in text
+    assert "methods=nmf,exact,sis" in text
+    assert "a larger ais.budget" in text
     assert "7.5" not in text
+
+
+def test_rounding_never_passes_for_a_small_gap():
+    def described(size, gap):
+        results = {"nmf": ok(size), "ais": ok(size + gap, 0.02)}
+        return flowing(describe(stored(run(results, data={"file": "a.csv"}, yty=2 * size + 40))))
+
+    assert "log Z 1000000000000.050 ± 0.020" in described(1e12, 0.05)
+    assert "gap 0.050 ± 0.020" in described(1e12, 0.05)
+    assert "gap 2.0 ± 1.0" in described(1e15, 2.0)
+    assert "Verdict: none" in described(1e15, 0.0)
+
+
+def test_a_prior_that_the_data_contradict_is_flagged():
+    results = {"nmf": ok(1.0), "exact": ok(1.0)}
+    plausible, absurd = (describe(stored(run(results, data={"file": "a.csv"}, yty=yty))) for yty in (80.0, 2000.0))
+    assert "under this prior" in plausible
+    assert ("contradict" in plausible, "contradict" in absurd) == (False, True)
+
+
+def test_statistics_with_different_formulas_are_not_pooled():
+    runs = [
+        run({"exact": ok(1.0, statistics={"s": value})}, r, statistics={"s": f"{value:g} + 0*b"})
+        for r, value in enumerate([1.0, 1.0, 100.0, 100.0])
+    ]
+    (got,) = rows(stored(*runs), "summary")
+    assert (got["post_s"], got["post_s_runs"], got["post_s[100 + 0*b]"]) == (1, 2, 100)
+    assert "several formulas" in table(stored(*runs), columns=["post_s"])
+
+
+def test_small_print():
+    assert "±" not in table(stored(run({"nmf": ok(1.0)}))) + table(stored(run({"nmf": ok(1.0)})), "runs")
+    assert "0.00031" in observed(0.5, sd=np.array([0.2, 0.2, 0.2, 0.00031]))
+    arrays = {"mean": np.ones(4), "inclusion": np.full(4, 0.5), "inclusion_se": np.full(4, 0.04)}
+    results = {
+        "nmf": ok(1.0, statistics={"mse": 0.9952411}),
+        "ais": ok(1.0, 0.1, statistics={"mse": 0.99523, "mse_se": 7e-6}, coefficients=arrays),
+    }
+    sampled = stored(run(results, data={"file": "a.npz"}))
+    assert "0.995230 ± 0.000007 nmf 0.995241" in flowing(describe(sampled))
+    assert "x1 1.0000 0.50 ± 0.04" in flowing(table(sampled, "coefficients"))
 
 
 def test_run_needs_no_heavy_library():

@@ -27,6 +27,7 @@ PROMISED = {
     "replica": ("replica_mse", "replica_amp_mse"),
 }
 COEFFICIENTS = ("mean", "sd", "inclusion")
+HARMLESS = 1e-8  # nats: no method is more accurate
 
 
 class Columns:
@@ -78,11 +79,11 @@ class Columns:
         sources |= {name: sound.get(name, {}) for name in APPROXIMATIONS}
         missing = np.full(p, np.nan)
         columns = {
-            "name": np.array(details.names or [str(i) for i in range(1, p + 1)], object),
+            "name": np.array(details.names or [f"{'x' * int(self.observed[row])}{i}" for i in range(1, p + 1)], object),
             "truth": missing if details.truth is None else details.truth,
         }
         for prefix, arrays in sources.items():
-            kinds = (*COEFFICIENTS, "mean_se") if prefix == "post" else COEFFICIENTS
+            kinds = (*COEFFICIENTS, "mean_se", "inclusion_se") if prefix == "post" else COEFFICIENTS
             columns |= {f"{prefix}_{kind}": arrays.get(kind, missing) for kind in kinds}
         return columns
 
@@ -141,10 +142,14 @@ class Columns:
         self._add("log_z_se", se)
         self._add("reference", np.where(method == "", np.array(None), method))
         self._add("log_z_per_p", log_z / p, se / p)
+        # Rounding that could matter joins the error bar. Where it cannot, a difference in the last bits is 0.
+        self.rounding = reference.rounding(self.stored, log_z)
+        coarse = self.rounding > HARMLESS
+        noise = np.where(coarse, 0.0, np.minimum(100 * self.rounding, HARMLESS))
+        se = np.where(coarse, np.hypot(se, self.rounding), se)
         self._add("log_evidence", scales.log_evidence(log_z), se)
         self._add("free_energy", scales.free_energy(log_z), se / p)
         self._add("nmf_log_evidence", scales.log_evidence(self["nmf"]), needs=("nmf",))
-        noise = 1e-13 * (np.abs(log_z) + np.abs(scales.baseline) + p)  # the last bits of log Z, which mean nothing
         se = np.where(se < noise, 0.0, se)
         for name, approximation in (("gap", "nmf"), ("tap_error", "tap"), ("ep_error", "ep")):
             error = log_z - self[approximation]

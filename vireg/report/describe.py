@@ -12,7 +12,7 @@ from vireg.report.numbers import MISSING, Number, number
 from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
 from vireg.report.settings import caption, label
 from vireg.report.tables import table
-from vireg.report.verdict import verdict
+from vireg.report.verdict import advice, verdict
 from vireg.study.phrases import plural
 from vireg.study.store.stored import Stored
 
@@ -23,11 +23,11 @@ def describe(stored: Stored) -> str:
     """The replicates of one setting. Several settings get the report's table."""
     if not len(stored) or len(groups := Groups(columns := Columns(stored))) > 1:
         return table(stored).rstrip("\n")
-    heading = caption(stored.settings[0].config)
-    if len(stored) > 1:
+    heading, run = caption(stored.settings[0].config), _Run(groups)
+    lines = _aligned(run.lines())
+    if len(stored) > 1 and "±" in lines:
         heading.append(f"± is the standard error over {len(stored)} replicates")
-    run = _Run(groups)
-    blocks = [wrap(" · ".join(heading)), _aligned(run.lines()), run.conditions(), "\n".join(run.notes())]
+    blocks = [wrap(" · ".join(heading)), lines, run.conditions(), "\n".join(run.notes())]
     if columns.observed.all():
         blocks += verdict(columns, int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0]))
     return "\n\n".join(block for block in blocks if block)
@@ -52,8 +52,10 @@ class _Run:
         mean, se, count = (part[0] for part in self.groups.means(name))
         return number(mean, se, name)._replace(mark=f" ({plural(count, 'run')})" * int(count < len(self.columns)))
 
-    def brief(self, name: str) -> str:
-        return f"{self.groups.means(name).mean[0]:z.3g}"
+    def brief(self, name: str, beside: Number = MISSING) -> str:
+        """Three digits, or as many as the number that it is to be compared with."""
+        digits = max(3, len(beside.value.replace(".", "").lstrip("-0")))
+        return f"{self.groups.means(name).mean[0]:z.{digits}g}"
 
     def lines(self) -> list[Line]:
         lines: list[Line] = []
@@ -114,8 +116,8 @@ class _Run:
         for statistic in self.columns.statistics:
             sources = [source for source in summary.SIDE_BY_SIDE if self.has(f"{source}_{statistic}")]
             if any(np.nansum(self.columns[f"{s}_{statistic}"]) for s in sources) or (sources and statistic != "zeros"):
-                others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}')}" for s in sources if s != "post")
                 posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
+                others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}', posterior)}" for s in sources if s != "post")
                 lines.append((f"posterior {statistic}", posterior, others))
         return lines
 
@@ -144,25 +146,6 @@ class _Run:
                 share = f" in {count} of {len(self.columns)} runs" * (count < len(self.columns))
                 notes.append(method + f" {status}{share}" * (status != "ok") + f": {note}" * bool(note))
         notes += summary.cautions(self.groups)
-        if not settled and (advice := _advice(self.columns)):
-            notes.append(advice)
+        if not settled and self.columns.methods.keys() - {"limit", "replica"} and (remedy := advice(self.columns)):
+            notes.append(remedy)
         return [wrap(note, hang="  ") for note in notes]
-
-
-def _advice(columns: Columns) -> str:
-    """What would give a log Z where there is none."""
-    asked = list(columns.methods)
-    if not asked or set(asked) <= {"limit", "replica"}:
-        return ""
-    untried = [method for method in ("exact",) + (() if columns.sphere.all() else SAMPLERS) if method not in asked]
-    if untried:
-        uses = {
-            "exact": "says at once if it does not apply",
-            "sis": "suits correlated columns",
-            "ais": "suits many modes",
-        }
-        reasons = "; ".join(f"{method} {uses[method]}" for method in untried)
-        return f"To settle log Z, add --set methods={','.join(asked + untried)} ({reasons})."
-    if any((columns.methods[method].status == "unreliable").any() for method in SAMPLERS if method in asked):
-        return "Every method was tried. A larger ais.budget may settle log Z; until then NMF is only a lower bound."
-    return ""

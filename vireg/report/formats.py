@@ -36,6 +36,11 @@ class Table(NamedTuple):
     notes: Sequence[str] = ()
 
 
+def has_errors(tables: Sequence[Table]) -> bool:
+    """Whether there is a ± to explain."""
+    return any(isinstance(cell, Number) and cell.error for t in tables for column in t.columns for cell in column.cells)
+
+
 def visible(text: str) -> str:
     """Text on one line, with control characters spelled out."""
     return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

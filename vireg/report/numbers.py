@@ -7,7 +7,7 @@ import numpy as np
 
 from vireg.model.arrays import Array
 
-# Only differences of these matter, so they keep four decimals however large they are.
+# Only differences of these matter, so they keep four decimals and their error bars, as far as a double has digits.
 LOGARITHMS = {"nmf", "tap", "ep", "exact", "ais", "sis", "ais_upper", "log_z", "log_evidence", "nmf_log_evidence"}
 COUNTS = {"certified": bool, "nmf_optima": int, "tap_optima": int}  # stored as floats
 
@@ -40,22 +40,27 @@ def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -
     """
     if not math.isfinite(value):
         return MISSING
-    has_error = math.isfinite(se) and se > 1e-9 * abs(value)
+    least, large = 1e-9 * abs(value), 1e9
+    if name in LOGARITHMS:
+        least, large = max(min(least, 1e-9), 1e-16 * abs(value)), 1e15
+    has_error = math.isfinite(se) and se > least
     size = max(abs(value), se if has_error else 0.0)
     if size < 1e-300 or (name in COUNTS and not has_error):
         return Number(f"{value:z.0f}")
     magnitude = math.floor(math.log10(size) + 1e-6)
-    exponent = 0 if small <= size < 1e9 else magnitude
+    exponent = 0 if small <= size < large else magnitude
     if has_error:
         places = -math.floor(math.log10(se / 2.95))
     else:
-        places = max(4 - magnitude, 4 - exponent) if name in LOGARITHMS else 4 - magnitude
+        places = max(4 - magnitude, -exponent)
+        if name in LOGARITHMS:
+            places = max(places, min(4, 14 - magnitude) if not exponent else 4 - exponent)
 
     if exponent and round(size / 10.0**exponent, places + exponent) >= 10:  # 9.7 ± 6 rounds to 10
         exponent += 1
 
     def shown(x: float) -> str:
-        return f"{x / 10.0**exponent:z.{max(places + exponent, 0)}f}"
+        return f"{round(x / 10.0**exponent, places + exponent):z.{max(places + exponent, 0)}f}"
 
     return Number(shown(value), shown(se) if has_error else "", exponent)
 

@@ -5,7 +5,8 @@ A method judges only itself, and a sampler that never met a mode cannot know of 
 - mean field is a lower bound (for product priors; the sphere's naive value is no proven bound at finite p);
 - an estimate must agree with the exact value, and two estimates with each other;
 - a sampler is unbiased for Z even when it is unreliable, so by Markov's inequality it overshoots log Z by k nats with
-  probability at most e^(−k): a value far below any sampler's is too low.
+  probability at most e^(−k): a value far below any sampler's is too low, and of two that are far
+  apart only the lower is wrong.
 
 What fails a check becomes `unreliable`, with the reason as its note. The reference is the best of what is left.
 """
@@ -22,6 +23,7 @@ SAMPLERS = ("sis", "ais")
 CANDIDATES = ("exact", *SAMPLERS)  # in order of preference, where errors are equal
 STANDARD_ERRORS = 4  # how far apart two sound values may lie
 OVERSHOOT = 12  # nats: a sampler exceeds log Z by more in under one run in 100,000
+DECISIVE = 7  # nats: the same in under one run in 1,000, which is enough if it has passed its own checks
 
 
 class Reference(NamedTuple):
@@ -36,9 +38,9 @@ def is_sound(status: Array) -> Array:
     return np.logical_or.reduce([status == sound for sound in SOUND])
 
 
-def _rounding(stored: Stored, value: Array) -> Array:
-    """How far two exact routes to `value` may differ: it is a sum of p terms, from which the baseline was taken."""
-    return 1e-6 + 1e-9 * (np.abs(value) + np.abs(stored.scales.baseline) + stored.scales.p)
+def rounding(stored: Stored, log_z: Array) -> Array:
+    """What double precision leaves uncertain in log Z: it is a sum of p terms, from which the baseline was taken."""
+    return 1e-15 * (np.abs(log_z) + np.abs(stored.scales.baseline) + stored.scales.p)
 
 
 def cross_check(stored: Stored, nmf_is_bound: Array) -> dict[str, Answers]:
@@ -49,7 +51,7 @@ def cross_check(stored: Stored, nmf_is_bound: Array) -> dict[str, Answers]:
 
     def under(name: str, level: Array, level_se: Array | float = 0.0) -> Array:
         value = methods[name].value
-        return value < level - STANDARD_ERRORS * np.hypot(error[name], level_se) - _rounding(stored, value)
+        return value < level - STANDARD_ERRORS * (np.hypot(error[name], level_se) + rounding(stored, value)) - 1e-6
 
     def apart(name: str, other: str) -> Array:
         lower = under(name, methods[other].value, error[other]) | under(other, methods[name].value, error[name])
@@ -77,12 +79,16 @@ def cross_check(stored: Stored, nmf_is_bound: Array) -> dict[str, Answers]:
         for name in samplers:
             refute(name, apart(name, "exact"), "exact", ": its standard error is not to be believed")
     if len(samplers) == 2:
+        missed = ", and no sampler overshoots by so much: the chains missed a mode"
+        for name, other in (samplers, samplers[::-1]):
+            outdone = under(name, methods[other].value - DECISIVE, error[other]) & is_sound(methods[other].status)
+            refute(name, outdone & ~settled, other, missed)
         disputed = apart(*samplers) & ~settled
         for name, other in (samplers, samplers[::-1]):
             reason = ": both passed their own checks, so neither can be trusted; samplers err low more often than high"
             refute(name, disputed, other, reason)
             far_below = under(name, methods[other].value - OVERSHOOT) & ~settled
-            refute(name, far_below, other, ", and no sampler overshoots by so much: the chains missed a mode")
+            refute(name, far_below, other, missed)
     return methods
 
 

@@ -11,6 +11,7 @@ from vireg.model.arrays import Array
 from vireg.report.formats import visible
 from vireg.report.groups import Groups
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
+from vireg.report.verdict import advice
 
 TITLES = {"mean": "mean", "sd": "standard deviation", "inclusion": "inclusion probability"}
 LOOKS: dict[str, Any] = {
@@ -35,7 +36,8 @@ def draw(page: Figure, groups: Groups) -> list[str]:
     if not kinds and not limit:
         raise InputError(
             "a figure of coefficients needs `nmf`, and beside it `limit` or a sound `exact`, `sis` or `ais`. "
-            "Add them to `methods`, or name a column with --y."
+            + f"{advice(columns) if columns.has('nmf') else ''} `vireg report` says what each method gave, ".lstrip()
+            + "and --y draws any other column."
         )
     axes = page.subplots(len(kinds) + bool(limit), squeeze=False)[:, 0]
     for ax, kind in zip(axes, kinds, strict=False):

@@ -7,7 +7,7 @@ import numpy as np
 from vireg.model.arrays import Array
 from vireg.report import ranking
 from vireg.report.columns import CONDITIONAL_GAP, CONDITIONS, Columns
-from vireg.report.formats import Column, Table
+from vireg.report.formats import Column, Table, has_errors
 from vireg.report.groups import UNSOUND, Groups, Means, is_numeric
 from vireg.report.numbers import MISSING, Number, number, numbers
 from vireg.report.reference import CANDIDATES
@@ -61,6 +61,8 @@ def cautions(groups: Groups) -> list[str]:
     """What a reader of any table of these runs must know."""
     columns = groups.columns
     notes = groups.glossary()
+    for name in dict.fromkeys(name.partition("[")[0] for name in columns.statistics if "[" in name):
+        notes.append(f"The statistic {name} has had several formulas: {name} is the latest, and {name}[…] the others.")
     if columns.sphere.any() and columns.has("nmf"):
         notes.append("On the sphere, nmf is TAP without its Onsager correction: no proven bound at finite p.")
     if (columns.observed & np.isnan(columns.stored.scales.yty) & np.isfinite(columns.stored.scales.baseline)).any():
@@ -93,7 +95,10 @@ class Summary:
             notes.insert(0, "A count in brackets is the number of runs behind a mean, where that is not all of them.")
         if "†" in self.marks:
             notes.insert(0, "† from one run, so ± is its Monte Carlo error and says nothing of other replicates.")
-        return [tables[0]._replace(notes=notes), *tables[1:]]
+        errors = "± is the Monte Carlo error" if self.single else "± is the standard error over replicates"
+        explained = has_errors(tables[:1] if rate else tables)  # a rate's table explains its own
+        title = " · ".join(setting_words(self.groups) + [errors] * explained)
+        return [tables[0]._replace(title=title, notes=notes), *tables[1:]]
 
     def _cells(self, means: Means, name: str = "") -> list[Number]:
         cells = []
@@ -112,10 +117,9 @@ class Summary:
         return Column(label(name), self._cells(self.groups.means(name), name))
 
     def _main(self, names: list[str]) -> Table:
-        errors = "± is the Monte Carlo error" if self.single else "± is the standard error over replicates"
         runs = Column("runs", [Number(str(count)) for count in self.groups.runs])
         shown = [self._column(name) for name in names if name not in row_keys(self.groups)]
-        return Table(" · ".join([*setting_words(self.groups), errors]), self.keys, [runs, *shown])
+        return Table("", self.keys, [runs, *shown])
 
     def _remarks(self, names: Sequence[str]) -> list[str]:
         """What the methods behind some columns say of their sound values, or of why they gave none."""

@@ -9,7 +9,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report import summary
 from vireg.report.columns import Columns, pick
-from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table
+from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table, has_errors
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.numbers import COUNTS, Number, numbers
 from vireg.report.settings import label, words
@@ -112,10 +112,12 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
     else:
         rows, flat = _coefficients(groups, rows)
         heads = [*summary.key_columns(groups, rows, _identity(groups)), Column("name", flat.pop("name").tolist())]
-        errors = {"post_mean": flat["post_mean_se"]}
+        errors = {name: flat[f"{name}_se"] for name in ("post_mean", "post_inclusion")}
         names = [name for name in names or _coefficient_defaults(flat) if name not in ("name", *_identity(groups))]
         shown = [Column(name, numbers(pick(flat, name), errors.get(name))) for name in names]
-    title = " · ".join([*summary.setting_words(groups), "± is the Monte Carlo error"])
+    title = " · ".join(
+        summary.setting_words(groups) + ["± is the Monte Carlo error"] * has_errors([Table("", [], shown)])
+    )
     return [Table(title, heads, shown, [*groups.troubles(""), *summary.cautions(groups)])]
 
 

@@ -2,6 +2,7 @@
 
 A run may hold several records for one method, made with different options or revisions. The one last asked for is
 shown. If an option of the method was swept, the run has a row for each value of that option instead.
+A statistic whose formula was changed keeps its name for the latest formula, and is NAME[FORMULA] for the others.
 """
 
 import json
@@ -79,6 +80,7 @@ class Stored:
     def from_ledger(records: Ledger, load: Callable[[set[str]], Ledger]) -> "Stored":
         """`load` gives the records again, with the arrays of the named runs."""
         rows, unfinished = _choose(records)
+        records = _separate_formulas(records)
         first = np.array([next(iter(row.values())) for row in rows], np.intp)
         present = dict.fromkeys(method for row in rows for method in row)
         order = [method for method in dict.fromkeys([*METHODS, *present]) if method in present]
@@ -138,6 +140,24 @@ def _choose(records: Ledger) -> tuple[list[dict[str, int]], int]:
         if shown:
             rows += [dict(zip(shown, choice, strict=True)) for choice in product(*shown.values())]
     return rows, unfinished
+
+
+def _separate_formulas(records: Ledger) -> Ledger:
+    """The records with a column for each formula that a statistic has had."""
+    by_age = dict.fromkeys(records["config"][np.argsort(-records["asked"], kind="stable")])
+    configs: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))  # by name and formula, latest first
+    for config in by_age:
+        for name, formula in json.loads(config).get("statistics", {}).items():
+            configs[name][str(formula)].add(config)
+    records = dict(records)
+    for name, formulas in configs.items():
+        for formula in list(formulas)[1:]:
+            older = np.array([config in formulas[formula] for config in records["config"]])
+            for suffix in ("", "_se"):
+                if (column := records.get(key := f"statistic:{name}{suffix}")) is not None:
+                    records[key] = np.where(older, np.nan, column)
+                    records[f"statistic:{name}[{formula}]{suffix}"] = np.where(older, column, np.nan)
+    return records
 
 
 def _variants(records: Ledger, method: str, indices: list[int]) -> list[list[int]]:
