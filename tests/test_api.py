@@ -9,7 +9,11 @@ import pytest
 from scipy.stats import multivariate_normal
 
 import vireg
+from vireg import api
+from vireg.report.describe import describe
+from vireg.study.compute.run import compute
 from vireg.study.config import load
+from vireg.study.store.stored import Stored
 
 DOCS = Path(__file__).parents[1] / "docs"
 X, Y = np.array([[1.0, 0.5], [0.2, -1], [2, 1]]), np.array([1.0, -1, 2])
@@ -62,6 +66,7 @@ def test_a_seed_fixes_a_sampler():
         (lambda _: vireg.problem(X, Y, prior="uniform", sigma2=1, statistics={"a": "b0"}), "statistics.a: uses b0"),
         (lambda _: vireg.run({"design": "anova", "prior": "uniform", "p": True}), "config: p: must be a number"),
         (lambda _: vireg.run({"signal": np.sin}), "Write formulas as text"),
+        (lambda _: vireg.problem(X, Y, prior={"kind": "normal", "sd": "1/p"}, sigma2=1), "cannot depend on `p`"),
         (lambda _: vireg.load(), "name a results file"),
     ],
 )
@@ -74,3 +79,15 @@ def test_import_and_help_load_nothing_heavy():
     code = "import sys, vireg, vireg.cli, vireg.examples; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"numpy", "pydantic", "yaml"} & set(loaded)
+
+
+@pytest.mark.parametrize(("scale", "said"), [(1e4, "cannot be trusted"), (1e6, "Verdict: none")])
+def test_a_strong_signal_gets_no_false_comfort_or_idle_advice(tmp_path, scale, said):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 1)) + 0.3 * rng.normal(size=(200, 3))
+    np.savez(tmp_path / "a.npz", x=x, y=scale * x.sum(1) + rng.normal(size=200))
+    config = {"data": {"file": str(tmp_path / "a.npz")}, "prior": {"kind": "normal", "sd": scale}, "sigma2": 1}
+    (run,) = api.plan(config | {"methods": ["nmf", "exact"]})
+    text = describe(Stored.from_outcomes([(run, compute(run))]))
+    assert said in text
+    assert "To settle" not in text

@@ -123,3 +123,17 @@ def test_the_same_numbers_in_another_layout_are_the_same_setting():
     assert setting["runs"] == 2
     vireg("run d.yaml --set data.response_skip=1 --set sigma2=2")
     assert "response_skip" not in vireg("report d.h5").stdout
+
+
+def test_a_missing_space_is_pointed_out():
+    Path("c.yaml").write_text(CONFIG.replace("normal", "{kind:normal, sd:2}"))
+    assert "`kind:normal` needs a space" in vireg("run c.yaml", 2).stderr
+
+
+def test_run_says_what_it_read_before_computing(monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("vireg.api.execute", interrupted)
+    Path("c.yaml").write_text(examples.text("longley"), "utf-8")
+    assert "16 rows" in vireg("run c.yaml", 130).stdout

@@ -240,6 +240,8 @@ GOOD = {"xtx": np.eye(2), "xty": [1, 2], "n": 9, "yty": 7}
         (GOOD | {"xtx": np.diag([1, 0])}, "column 1 is zero"),
         (GOOD | {"xty": [1, np.nan]}, r"xty\[1\] is nan"),
         (GOOD | {"yty": 4}, "at least 4.9"),
+        (GOOD | {"n": 1}, "rank 2 or more"),
+        (GOOD | {"names": np.array(["a", "b"], object)}, r"names.astype\(str\)"),
         (GOOD | {"n": 2.5}, "n is 2.5"),
         (GOOD | {"names": ["a", "a"]}, "2 distinct names"),
         ({"xtx": np.eye(2), "xty": [1, 2]}, "It needs"),
@@ -263,33 +265,33 @@ def test_a_workbook_is_told_from_arrays(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as book:
         book.writestr("xl/workbook.xml", "")
     with pytest.raises(InputError, match="Save the table as CSV"):
-        read_data(DataSource(file="a.xlsx"), tmp_path)
+        read_data(DataSource(file="a.xlsx", response="y"), tmp_path)
 
 
 def test_statistics_without_yty_give_gaps_but_no_evidence(tmp_path, read_arrays):
     observed = read_arrays({"xtx": [[1, 0.5], [0.5, 1]], "xty": [1, 2], "n": 9})
     assert "no yty" in observed.account[-1]
     with pytest.raises(InputError, match="needs yty"):
-        residual_variance(observed.data)
+        residual_variance(observed)
     config = {"data": {"file": str(tmp_path / "a.npz")}, "prior": "normal", "sigma2": 1, "methods": ["nmf", "exact"]}
     row = vireg.run(config).iloc[0]
     assert row.gap == pytest.approx(np.log(4 / 3.75) / 2) and pd.isna(row.get("log_evidence"))
 
 
 def test_the_residual_variance_is_nists_for_longley():
-    data = read_data(DataSource(file="longley.csv", response="TOTEMP", drop="Obs"), CONFIGS).data
+    data = read_data(DataSource(file="longley.csv", response="TOTEMP", drop="Obs"), CONFIGS)
     assert residual_variance(data) == pytest.approx(92936.0061673238, rel=1e-9)
 
 
 def test_the_residual_variance_counts_the_rank(frame):
     x = frame[["a", "b", "c"]]
     expected = np.linalg.lstsq(x.assign(one=1), frame.y)[1][0] / 26
-    data = prepare(x.assign(sum=x.a + x.b, flat=2, c=1e-9 * x.c), frame.y).data
+    data = prepare(x.assign(sum=x.a + x.b, flat=2, c=1e-9 * x.c), frame.y)
     assert residual_variance(data) == pytest.approx(expected, rel=1e-10)
     with pytest.raises(InputError, match="needs n > p"):
-        residual_variance(prepare(x[:4], frame.y[:4]).data)
+        residual_variance(prepare(x[:4], frame.y[:4]))
     with pytest.raises(InputError, match="fits y exactly"):
-        residual_variance(prepare(x, x.a - x.b).data)
+        residual_variance(prepare(x, x.a - x.b))
 
 
 @pytest.mark.parametrize(
@@ -320,3 +322,52 @@ def test_the_tutorials_evidence_is_the_sum_over_all_models():
         weights = np.where(models, inclusion, 1 - inclusion).prod(axis=1)
         assert evidence == pytest.approx(special.logsumexp(terms, b=weights), abs=1e-6)
         assert f"| {inclusion} | −{-evidence:.2f} |" in tutorial and f"| −{gap - evidence:.2f} |" in tutorial
+
+
+def test_the_residual_variance_of_a_raw_polynomial(read_arrays):
+    years = np.arange(1961.0, 2021)
+    z = (years - 1990) / 30
+    x, y = np.vander(years, 5)[:, :4], 5 * z**3 + 8 * z**4 + 0.1 * np.random.default_rng(0).normal(size=60)
+    expected = np.linalg.lstsq(np.vander(z, 5), y)[1][0] / 55
+    assert residual_variance(prepare(x, y, intercept=True, standardize=True)) == pytest.approx(expected, rel=1e-6)
+    x, y = x - x.mean(0), y - y.mean()
+    with pytest.raises(InputError, match="too few digits"):
+        residual_variance(read_arrays({"xtx": x.T @ x, "xty": y @ x, "yty": y @ y, "n": 59}))
+
+
+def test_single_precision_statistics_are_refused_only_where_their_rounding_matters(tmp_path):
+    def problem(offset):
+        x = (np.random.default_rng(0).normal(size=(40, 4)) + offset).astype(np.float32)
+        np.savez(tmp_path / "a.npz", xtx=x.T @ x, xty=x.T @ x[:, 0], n=40)
+        return vireg.problem_from_config({"data": {"file": str(tmp_path / "a.npz")}, "prior": "normal", "sigma2": 1})
+
+    assert "n = 40" in problem(3).account[0]
+    with pytest.raises(InputError, match="too few digits"):
+        problem(3000)
+
+
+def test_labels_that_speak_against_pairing_in_order(read, frame):
+    frame["id"] = "s" + frame.id
+    x, y = frame[["a", "b", "id"]], frame[["id", "y"]].sort_values("y")
+    for table, responses, keys in [
+        (x[["id", "a"]], y.assign(id=y.id.str.upper()), {}),
+        (x, y, {"drop": "id"}),
+        (x, y[["y", "id"]], {"drop": "id"}),
+        (x[["a", "b"]], y[["y"]].reset_index(names=""), {}),
+    ]:
+        with pytest.raises(InputError, match="if the order is right"):
+            read(table, responses, id=None, **keys)
+    assert "Rows are paired in order." in read(x, frame[["y", "id"]], id=None, drop="id").account
+    assert "Rows are paired in order." in prepare(x.loc[y.index, ["a", "b"]], y.y.to_numpy()).account
+
+
+def test_slips_in_python(frame):
+    table, y = frame[["a", "b", "y"]], frame.y.to_numpy()
+    for x, keys, message in [
+        (table, {}, "`y` is the response itself"),
+        (table.to_numpy(), {}, "`x3` is the response itself"),
+        (table.assign(y=pd.Categorical(frame.age)), {}, "`y` is categorical"),
+        (table.to_numpy(), {"covariates": [0]}, "counted from 1, and called x1"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            prepare(x, y, **keys)

@@ -16,12 +16,13 @@ from vireg.errors import InputError
 from vireg.methods import METHODS
 from vireg.methods.result import Result
 from vireg.methods.solve import solve as solve_by_name
-from vireg.model.problem import Problem, Setting
+from vireg.model.arrays import Array
+from vireg.model.problem import Data, Problem, Setting
 from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
 from vireg.study.config import schema, settings
-from vireg.study.data import Observed, prepare, residual_variance
+from vireg.study.data import prepare, residual_variance
 from vireg.study.records import Run
 from vireg.study.store.stored import Stored
 from vireg.study.sweep import dry_run, execute
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Problem",
     "Result",
+    "account",
     "dry_run",
     "execute",
     "load",
@@ -51,10 +53,10 @@ Config = PathLike | Mapping[str, Any]
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
-class ObservedProblem(Problem):
-    def __init__(self, setting: Setting, observed: Observed) -> None:
-        super().__init__(setting, observed.data)
-        self.account = observed.account  # what was dropped, imputed and projected out, a sentence a line
+class AccountedProblem(Problem):
+    def __init__(self, setting: Setting, data: Data, account: list[str], truth: Array | None = None) -> None:
+        super().__init__(setting, data, truth)
+        self.account = account  # what was dropped, imputed and projected out, a sentence a line
 
 
 def problem(
@@ -65,7 +67,7 @@ def problem(
     sigma2: float | str,
     statistics: Mapping[str, str] | None = None,
     **keys: Any,
-) -> ObservedProblem:
+) -> AccountedProblem:
     """A regression on your own data. `y` may name a column of the DataFrame `x`; `keys` are those of `data:`."""
     with _naming_the_key():
         given = {"prior": prior, "sigma2": sigma2, "statistics": statistics or {}}
@@ -73,17 +75,24 @@ def problem(
         settings.check_statistics(config)
         observed = prepare(x, y, **keys)
     data = observed.data
-    variance = residual_variance(data) if config.sigma2 == "residual" else config.sigma2
+    variance = residual_variance(observed) if config.sigma2 == "residual" else config.sigma2
     law = schema.build_prior(config.prior)
-    return ObservedProblem(Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics)), observed)
+    setting = Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics))
+    return AccountedProblem(setting, data, observed.account)
 
 
-def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> Problem:
+def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> AccountedProblem:
     """The very problem that `run` solves for this config and replicate, drawn or read from its files."""
     with _naming_the_key("replicate"):
         replicate = fields.whole(replicate, low=0)
     first = plan(config, [*overrides, "methods=nmf", "replicates=1"])[0]
-    return draw(settings.build_setting(first.config, first.inputs), first, replicate)
+    drawn = draw(settings.build_setting(first.config, first.inputs), first, replicate)
+    return AccountedProblem(drawn.setting, drawn.data, account([first]), drawn.truth)
+
+
+def account(runs: Iterable[Run]) -> list[str]:
+    """What was read from data files, dropped and imputed."""
+    return list(dict.fromkeys(line for run in runs if "data" in run.inputs for line in run.inputs["data"].account))
 
 
 def solve(problem: Problem, method: str, *, seed: int = 0, threads: int = 1, **options: Any) -> Result:

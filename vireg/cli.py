@@ -7,14 +7,11 @@ or results could not be written, 130 after Ctrl-C, and otherwise 0.
 import errno
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from vireg.errors import InputError
-
-if TYPE_CHECKING:
-    from vireg.study.records import Run
 
 FORMATS = ("text", "markdown", "latex", "csv", "json")
 PATH = click.Path(path_type=Path)
@@ -90,8 +87,10 @@ def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | 
     runs, out = study.runs(sweep=False), out or api.default_results(config)
     if study.axes:
         say("Ignoring the `sweep:` section; `vireg sweep` runs it.")
+    for line in api.account(runs):
+        show(line)
     tally = api.execute(runs, out, jobs, progress=True)
-    show("\n".join([*_account(runs), describe(api.read([out], runs))]))
+    show(describe(api.read([out], runs)))
     _finish(tally, out)
 
 
@@ -121,7 +120,7 @@ def sweep(
 
     runs = api.study(config, overrides, p).runs(sweep=True, here=scheduler is None)
     out = out or api.default_results(config)
-    say("\n".join(_account(runs)))
+    say("\n".join(api.account(runs)))
     if dry_run:
         show(api.dry_run(runs, out, jobs, shard))
     else:
@@ -204,11 +203,6 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 
 def _names(lists: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name.strip() for names in lists for name in names.split(",") if name.strip())
-
-
-def _account(runs: "list[Run]") -> list[str]:
-    """What was read from data files, dropped and imputed."""
-    return list(dict.fromkeys(line for run in runs if "data" in run.inputs for line in run.inputs["data"].account))
 
 
 def _results_here() -> tuple[Path, ...]:

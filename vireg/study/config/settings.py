@@ -20,12 +20,12 @@ from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.study.config.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
-from vireg.study.data import read_data, read_matrix, residual_variance
+from vireg.study.data import check_digits, read_data, read_matrix, residual_variance
 from vireg.study.memory import require_memory
 from vireg.study.records import Run, Task
 from vireg.study.syntax.document import Key
 from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
-from vireg.study.syntax.formulas import Expression
+from vireg.study.syntax.formulas import LARGEST, Expression
 
 SIMULATED_METHODS = ("nmf", "ais")
 OBSERVED_METHODS = ("nmf", "ep", "sis", "ais", "exact")
@@ -68,16 +68,20 @@ class Planner:
                 "is missing. Give the noise variance, or `residual` for its least-squares value.", ("sigma2",)
             )
         assert config.data
-        if (source := config.data.model_dump_json()) not in self.inputs:
+        source, fitted = config.data.model_dump_json(), config.sigma2 == "residual"
+        if source not in (self.residuals if fitted else self.inputs):
             with blame("data"):
-                self.inputs[source] = {"data": read_data(config.data, self.folder)}
-        inputs = self.inputs[source]
-        data, sigma2 = inputs["data"].data, config.sigma2
-        if sigma2 == "residual":
-            if source not in self.residuals:
+                observed = read_data(config.data, self.folder)
+            self.inputs.setdefault(source, {"data": observed._replace(arrays=None)})  # X does not travel to workers
+            if fitted:
                 with blame("sigma2"):
-                    self.residuals[source] = residual_variance(data)
-            sigma2 = self.residuals[source]
+                    self.residuals[source] = residual_variance(observed)
+        inputs = self.inputs[source]
+        data, sigma2 = inputs["data"].data, self.residuals[source] if fitted else float(config.sigma2)
+        if inputs["data"].rounding:
+            variance = 1.0 if config.prior.kind == "sphere" else build_prior(config.prior).variance
+            with blame("data"):
+                check_digits(inputs["data"], sigma2 / max(variance, 1 / LARGEST))
         p = len(data.xty)
         filled = {"p": p, "n": int(data.n), "sigma2": sigma2, "digest": inputs["data"].digest[:16]}
         return filled, inputs, 24 * p * p, p * p

@@ -44,18 +44,21 @@ class Observed(NamedTuple):
     account: list[str]  # what was read, dropped and imputed, a sentence a line
     digest: str  # of the values and of what was done to them; not of paths, layout or the rounding in XᵀX
     response_digest: str  # equal where `log_evidence` is the density of the same thing
+    arrays: tuple[Array, Array] | None = None  # X and y as they enter the regression, for `residual_variance`
+    rounding: float = 0.0  # of summary statistics, relative to their size
 
 
 def read_data(source: DataSource, folder: Path) -> Observed:
     """Paths are relative to `folder`."""
     path = folder / Path(source.file).expanduser()
     if arrayfiles.is_numpy(path):
+        arrays = arrayfiles.load(path)  # first, since a workbook begins as an .npz does
         _refuse_keys(
             source,
             [*(key for key in Files.model_fields if key != "file"), "response", "id"],
             f"{path.name} holds arrays",
         )
-        return _from_file_of_arrays(path, source)
+        return _from_file_of_arrays(path, arrays, source)
     from vireg.study.data.tables import read_table
 
     wanted = [name for name in (source.response, source.id, *source.drop, *source.covariates) if name]
@@ -107,8 +110,12 @@ def read_matrix(path: Path) -> tuple[Array, tuple[str, ...] | None]:
         raise InputError(str(error) + remedy * (error.key in TextKeys.model_fields)) from None
 
 
-def residual_variance(data: Data) -> float:
-    """The least-squares estimate of σ²: the residual sum of squares over n − rank X."""
+def residual_variance(observed: Observed) -> float:
+    """The least-squares estimate of σ²: the residual sum of squares over n − rank X.
+
+    XᵀX gives it quickly, but squares X's condition number. So X itself is used where too few digits would be left.
+    """
+    data = observed.data
     if np.isnan(data.yty):
         raise InputError("`residual` needs yty. Add it to the file, or give σ² as a number.", "sigma2")
     used = np.flatnonzero(data.diagonal > 0)
@@ -119,11 +126,36 @@ def residual_variance(data: Data) -> float:
     lengths = np.sqrt(data.diagonal[used])  # scaling the columns makes the rank independent of their units
     cosines = data.gram.dense()[np.ix_(used, used)] / np.outer(lengths, lengths) + np.eye(len(used))
     values, vectors = np.linalg.eigh(cosines)
-    kept = values > max(1e-13 * values.max(initial=0), -4 * values.min(initial=0))
-    residual = data.yty - np.sum((vectors.T[kept] @ (data.xty[used] / lengths)) ** 2 / values[kept])
-    if residual <= 1e-11 * data.yty:
+    margin = 1e-8 if observed.arrays else 100 * observed.rounding  # for eight digits, or two if there is no X
+    if values.min(initial=1) > margin:
+        along = vectors.T @ (data.xty[used] / lengths)
+        residual = data.yty - np.sum(along**2 / values)
+        if residual > margin * (data.yty + np.sum((along / values) ** 2)):
+            return float(residual / (data.n - len(used)))
+    if not observed.arrays:
+        raise InputError(
+            "these statistics have too few digits for `residual`: the columns are collinear, or fit y almost exactly. "
+            "Give σ² as a number, or give x and y.",
+            "sigma2",
+        )
+    x, y = observed.arrays[0][:, used] / lengths, observed.arrays[1]
+    fit, _, rank, _ = np.linalg.lstsq(x, y, rcond=regression.ROUNDING)
+    if (residual := np.sum((y - x @ fit) ** 2)) <= regression.ROUNDING**2 * (data.yty + fit @ fit):
         raise InputError("X fits y exactly, so `residual` is zero. Is y among the predictors?", "sigma2")
-    return float(residual / (data.n - kept.sum()))
+    return float(residual / (data.n - rank))
+
+
+def check_digits(observed: Observed, ridge: float) -> None:
+    """Refuse summary statistics whose rounding is over a hundredth of XᵀX + ridge·I, the posterior's precision."""
+    matrix = observed.data.gram.dense() + np.diag(observed.data.diagonal * (1 - 100 * observed.rounding) + ridge)
+    try:
+        np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "xtx has too few digits: its columns are so collinear that, under this prior and σ², rounding would decide "
+            "the answer. Compute it again from X in double precision (x.astype(float)), or give x and y.",
+            "file",
+        ) from None
 
 
 def _matrix_of_arrays(path: Path) -> tuple[Array, tuple[str, ...] | None]:
@@ -156,8 +188,7 @@ def _refuse_keys(section: Roles, keys: Iterable[str], reason: str) -> None:
         raise InputError(f"{reason}, to which `{key}` does not apply. Remove it.", key)
 
 
-def _from_file_of_arrays(path: Path, source: DataSource) -> Observed:
-    arrays = arrayfiles.load(path)
+def _from_file_of_arrays(path: Path, arrays: dict[str, Array], source: DataSource) -> Observed:
     if not (arrays.keys() >= {"x", "y"} or arrays.keys() >= {"xtx", "xty", "n"}):
         raise InputError(
             f"{path.name} has the arrays: {some(list(arrays), 10) or 'none'}. "
@@ -184,9 +215,8 @@ def _summary(arrays: dict[str, Array]) -> Observed:
     names = arrayfiles.column_names(arrays.get("names"), len(xty))
     response = _digest(n, xty if np.isnan(yty) else yty)
     account = ["There is no yty, so gaps are given but `log_evidence` is not."] if np.isnan(yty) else []
-    return Observed(
-        Data.from_statistics(xtx, xty, n, yty, names), account, _digest(response, xtx, xty, names), response
-    )
+    data, digest = Data.from_statistics(xtx, xty, n, yty, names), _digest(response, xtx, xty, names)
+    return Observed(data, account, digest, response, rounding=arrayfiles.rounding(arrays["xtx"]))
 
 
 def _from_arrays(x: Any, y: Any, names: Any, roles: Roles) -> Observed:
@@ -196,8 +226,10 @@ def _from_arrays(x: Any, y: Any, names: Any, roles: Roles) -> Observed:
         raise InputError(f"x has {plural(len(x), 'row')} and y has {len(y):,}. Is x transposed?", "file")
     names = arrayfiles.column_names(names, x.shape[1])
     if plain:
-        digests = _digests(regression.Columns(x, y, np.empty((len(y), 0)), names or ()), False, False)
-        return Observed(Data.from_arrays(x, y, names), [], *digests)
+        columns = regression.Columns(x, y, np.empty((len(y), 0)), names or ())
+        digests = _digests(columns, False, False)
+        regression.refuse_copy_of_y(columns)
+        return Observed(Data.from_arrays(x, y, names), [], *digests, (x, y))
     from vireg.study.data.tables import from_frame
 
     return _from_tables(from_frame("x", x, names), from_frame("y", y), roles, bool(roles.intercept))
@@ -208,7 +240,8 @@ def _from_tables(table: "Table", responses: "Table", roles: Roles, intercept: bo
     columns = regression.choose(table, responses, roles, account)
     digests = _digests(columns, intercept, roles.standardize)
     n = regression.adjust(columns, roles, intercept, account)
-    return Observed(replace(Data.from_arrays(columns.x, columns.y, columns.names), n=n), account, *digests)
+    data = replace(Data.from_arrays(columns.x, columns.y, columns.names), n=n)
+    return Observed(data, account, *digests, (columns.x, columns.y))
 
 
 def _digests(columns: regression.Columns, intercept: bool, standardize: bool) -> tuple[str, str]:

@@ -34,7 +34,17 @@ def load(path: Path) -> dict[str, Array]:
             require_memory(sum(member.file_size for member in members), f"reading {path.name}", "file")
             if len({name.lower() for name in loaded}) < len(loaded):
                 raise InputError(f"{path.name} has arrays whose names differ only in case. Rename them.", "file")
-            return {name.lower(): loaded[name] for name in loaded}
+            arrays = {}
+            for name in loaded:
+                try:
+                    arrays[name.lower()] = loaded[name]
+                except ValueError as error:
+                    raise InputError(
+                        f"{path.name}: the array `{name}` cannot be loaded ({error}). If it holds Python objects, "
+                        f"save it as {name}.astype({'str' if name.lower() == 'names' else 'float'}).",
+                        "file",
+                    ) from None
+            return arrays
     except InputError:
         raise
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
@@ -76,6 +86,14 @@ def column_names(names: Any, p: int) -> tuple[str, ...] | None:
     return tuple(names.tolist())
 
 
+def rounding(xtx: Array) -> float:
+    """Its relative error. Single precision shows in the values, even if they were widened afterwards."""
+    with np.errstate(over="ignore"):
+        single = np.array_equal(xtx, xtx.astype(np.float32))
+    counts = np.array_equal(xtx, xtx.round()) and np.abs(xtx).max() < 2**24  # which it holds exactly
+    return float(np.finfo(np.float32 if single and not counts else float).eps)
+
+
 def statistics(arrays: dict[str, Array]) -> tuple[Array, Array, int, float]:
     """XᵀX, Xᵀy, n and yᵀy (NaN if absent), provided that some X and y could have given them."""
     xtx, xty, n = real(arrays["xtx"], "xtx", 2), real(arrays["xty"], "xty", 1), float(real(arrays["n"], "n", 0))
@@ -101,6 +119,13 @@ def statistics(arrays: dict[str, Array]) -> tuple[Array, Array, int, float]:
             "Compute it from the same rows for all columns, and keep at least six decimals.",
             "file",
         ) from None
+    if p > n:
+        some = slice(2 * int(n) + 100)  # enough columns to show it, at a cost that does not grow with p
+        scaled = xtx[some, some] / np.outer(np.sqrt(slack[some]), np.sqrt(slack[some]))
+        if (rank := np.sum(np.linalg.eigvalsh(scaled) > np.sqrt(p))) > n:
+            raise InputError(
+                f"xtx has rank {rank} or more, which X cannot have with n = {n:.0f} rows. Check n.", "file"
+            )
     if (empty := (size == 0) & (xty != 0)).any():
         raise InputError(f"xtx says that column {empty.argmax()} is zero, but xty does not. Check both.", "file")
     if not np.isnan(yty):

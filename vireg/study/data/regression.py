@@ -11,6 +11,7 @@ from pydantic import BeforeValidator
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
+from vireg.study.data.joins import DROP_ROWS, join
 from vireg.study.phrases import plural, some
 from vireg.study.syntax.fields import Section
 
@@ -18,7 +19,6 @@ if TYPE_CHECKING:  # pandas is not imported for arrays
     from vireg.study.data.tables import Table
 
 ROUNDING = 1e-12  # a residual this much smaller than its column is zero
-DROP_ROWS = "`incomplete: drop` leaves such rows out."
 
 Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(lambda names: [names] if isinstance(names, str | int) else names)]
@@ -56,7 +56,7 @@ class Part(NamedTuple):
 def choose(table: "Table", responses: "Table", roles: Roles, account: list[str]) -> Columns:
     """The complete rows of the columns in use. `responses` is `table` itself unless y comes from a second one."""
     response, covariates, predictors = _assign(table, responses, roles, account)
-    rows, matches = _join(table, responses, roles, account)
+    rows, matches = join(table, responses, roles, account)
     parts = [response, *covariates, *predictors]
     values = np.empty((len(rows), len(parts)), order="F")
     for j, part in enumerate(parts):
@@ -85,8 +85,19 @@ def choose(table: "Table", responses: "Table", roles: Roles, account: list[str])
         _impute(values, parts, holes, account)
     split = 1 + len(covariates)
     columns = Columns(values[:, split:], values[:, 0], values[:, 1:split], tuple(part.name for part in predictors))
+    refuse_copy_of_y(columns)
     account.extend(_oddities(columns))
     return columns
+
+
+def refuse_copy_of_y(columns: Columns) -> None:
+    """Unless y is so short and has so few values that a column could equal it by chance."""
+    x, y, _, names = columns
+    if len(y) * np.log(len(np.unique(y))) > np.log(1e6 * x.shape[1]):
+        for j in np.flatnonzero((x[:20] == y[:20, None]).all(axis=0)):
+            if np.array_equal(x[:, j], y):
+                name = names[j] if names else f"x{j + 1}"
+                raise InputError(f"the predictor `{name}` is the response itself. Set it aside with `drop`.", "drop")
 
 
 def _assign(
@@ -130,46 +141,6 @@ def _assign(
         remarks.append(f"not used from {responses.source}: {some(free(responses))}")
     account.append("; ".join(remarks) + ".")
     return response, covariates, predictors
-
-
-def _join(table: "Table", responses: "Table", roles: Roles, account: list[str]) -> tuple[Array, Array]:
-    """The positions of matching rows in the two tables: by `id`, else by row names if they share any, else in order."""
-    order = np.arange(len(table.frame))
-    if responses is table:
-        return order, order
-    left, right = (home.texts(home.find(roles.id, "id")) if roles.id else home.labels for home in (table, responses))
-    if left is None or right is None or not (roles.id or (set(left) & set(right) and not np.array_equal(left, right))):
-        if len(responses.frame) != len(order):
-            raise InputError(
-                f"{table.source} has {plural(len(order), 'row')} and {responses.source} has {len(responses.frame):,}. "
-                "Make them match, or join them by a column with `id`.",
-                "id",
-            )
-        account.append("Rows are paired in order.")
-        return order, order
-    here, there = _places(table, left), _places(responses, right)
-    unmatched = [
-        f"{plural(len(alone), 'id')} only in {home.source} ({some(alone)})"
-        for home, own, other in [(table, here, there), (responses, there, here)]
-        if (alone := [label for label in own if label not in other])
-    ]
-    shared = [label for label in here if label in there]
-    if unmatched and (roles.incomplete == "refuse" or not shared):
-        raise InputError(f"the rows do not match: {' and '.join(unmatched)}. {DROP_ROWS * bool(shared)}".strip(), "id")
-    left_out = f"; left out {' and '.join(unmatched)}" * bool(unmatched)
-    account.append(f"Joined {plural(len(shared), 'row')} by {roles.id or 'their names'}{left_out}.")
-    return np.array([here[label] for label in shared]), np.array([there[label] for label in shared])
-
-
-def _places(table: "Table", labels: Array) -> dict[str, int]:
-    places: dict[str, int] = {}
-    numbers = table.frame.index
-    for i, label in enumerate(labels):
-        if not label:
-            raise InputError(f"{table.source}, row {numbers[i]} has no id. Give it one.", "id")
-        if (first := places.setdefault(label, i)) != i:
-            raise InputError(f"{table.source}, rows {numbers[first]} and {numbers[i]} share the id `{label}`.", "id")
-    return places
 
 
 def _missing(part: Part, positions: Array, columns: int) -> InputError:

@@ -56,7 +56,9 @@ class Table:
         names = {_folded(column): column for column in self.frame.columns}
         close = difflib.get_close_matches(_folded(name)[:100], names, n=1)
         hint = f"Did you mean `{names[close[0]]}`?" if close else f"It has {some(self.frame.columns, 10)}."
-        if not self.named:
+        if not self.named and not self.skip_key:
+            hint = f"Columns without names are counted from 1, and called {some(self.frame.columns, 3)}."
+        elif not self.named:
             hint += " It was read as having no header: if it has one, set `header: true` or `separator`."
         raise InputError(f"{self.source} has no column `{name}`. {hint}", key)
 
@@ -69,6 +71,12 @@ class Table:
     def numbers(self, name: str, key: str, remedy: str) -> Array:
         """A column with NaN for its missing cells. `remedy` is for a column that holds no numbers at all."""
         column = self.frame[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            raise InputError(
+                f"{self.source}: `{name}` is categorical. Make indicator columns of it with pandas.get_dummies, "
+                "or use .astype(float) if its values are quantities.",
+                key,
+            )
         if column.dtype.kind in "biuf":
             values = column.to_numpy(float, na_value=np.nan)
         else:

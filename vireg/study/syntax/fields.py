@@ -97,6 +97,8 @@ def of_kind(value: Any, kinds: Mapping[str, type[Model]]) -> Model:
     if not isinstance(value, dict):
         value = {"kind": choice(value, kinds)}
     if "kind" not in value:
+        if joined := [key for key in value if ":" in key]:
+            raise InputError(f"`{joined[0]}` needs a space after its colon.")
         raise Refusal(f"is missing. Choose from: {', '.join(kinds)}.", ("kind",))
     try:
         kind = choice(value["kind"], kinds)

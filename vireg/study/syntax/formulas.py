@@ -89,6 +89,8 @@ class Expression:
                 return lambda values: values[name]
             case ast.Name(name) if name in CONSTANTS:
                 return lambda _: np.asarray(CONSTANTS[name])
+            case ast.Name("p" | "n" as name) if not self.variables:
+                raise InputError(f"this number cannot depend on `{name}`. Put the value of {name} in its place.")
             case ast.Name(name):
                 raise InputError(f"a formula cannot use `{name}` here. {suggest(name, [*self.variables, 'pi', 'e'])}")
             case ast.UnaryOp(op, operand) if type(op) in OPERATORS:
