@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+from vireg.methods import enumeration
 from vireg.methods import exact as routes
 from vireg.methods.enumeration import sum_states, sum_supports
 from vireg.methods.exact import exact
@@ -85,7 +86,7 @@ def test_it_says_when_rounding_would_decide_the_value(prior, shape):
     if prior.values:
         shape = (shape[0], 3)
     result = exact(observed(np.ones(shape), np.ones(shape[0]), prior, 1.0))
-    assert result.status == "not_converged"
+    assert result.status == "skipped"
     assert math.isnan(result.value)
 
 
@@ -212,9 +213,9 @@ def test_plane_agrees_with_ais_at_a_large_p():
 
 def test_plane_says_when_it_cannot_and_enumeration_takes_over():
     problem = anova(spike_slab(0.9, normal(sd=30)), 4, 1e-6, signal=lambda x: 1 + x)
-    assert plane(problem).status == "not_converged"
+    assert plane(problem).status == "skipped"
     assert_same(exact(problem), sum_supports(problem))
-    assert exact(anova(uniform(), 40, 1e-14)).status == "not_converged"
+    assert "too many nodes" in solve("exact", anova(uniform(), 40, 1e-14)).note
 
 
 @pytest.mark.parametrize(("y", "c"), [(40, 35.14263478827), (-40, 35.14263478827), (1e4, 9989.596612442)])
@@ -255,3 +256,30 @@ def test_elsewhere_it_is_skipped_with_the_reason(prior, p, reason):
 def test_a_dense_factor_that_is_too_large_is_skipped(monkeypatch):
     monkeypatch.setattr(routes, "LARGEST_DENSE", 4)
     assert exact(regression(normal(), 30, 5, 1.0)[2]).status == "skipped"
+
+
+ROUGH = {"band": lambda b, b0, x: 1.0 * (abs(b - 0.3) < 0.01), "stairs": lambda b, b0, x: np.floor(2 * b)}
+
+
+@pytest.mark.parametrize("route", [exact, plane, sum_supports])
+def test_every_route_integrates_bands_and_stairs(route):
+    problem = anova(normal(), 6, 0.5, statistics=ROUGH)
+    covariance = np.linalg.inv(problem.precision() + np.eye(6))
+    law, found = stats.norm(covariance @ problem.h, covariance.diagonal() ** 0.5), route(problem).statistics
+    assert found["band"] == pytest.approx(np.mean(law.cdf(0.31) - law.cdf(0.29)), abs=1e-9)
+    assert found["stairs"] == pytest.approx(np.mean(sum(law.sf(k / 2) for k in range(-19, 20))) - 20, abs=1e-9)
+
+
+def test_statistics_over_many_supports_equal_the_plane_or_are_left_out(monkeypatch):
+    problem = anova(spike_slab(0.3, normal()), 6, 0.5, statistics=ROUGH)
+    assert_same(sum_supports(problem), plane(problem))
+    monkeypatch.setattr(enumeration, "MAX_POINTS", 1000)
+    result = sum_supports(problem)
+    assert "leaves out" in result.note and set(result.statistics) == {"zeros", "distance", "mse", "coverage"}
+
+
+@pytest.mark.parametrize("prior", [normal(), spike_slab(0.5, normal())])
+def test_a_matrix_that_rounding_made_indefinite_is_named(prior):
+    data = Data.from_statistics(1e9 + np.array([[0, 40], [40, 0]]), np.ones(2), 10)
+    result = solve("exact", Problem(Setting(prior, 1.0, 2, 10), data))
+    assert result.status == "skipped" and "indefinite" in result.note

@@ -171,3 +171,11 @@ def test_the_cache_is_never_stale():
     assert np.isfinite(solve(Gaussian(), normal(), 1.0, signal).arrays["optimiser"]).all()
     level[0] = 2.0
     assert solve(Gaussian(), normal(), 1.0, signal).value == pytest.approx(5 / 4)
+
+
+def test_a_narrow_band_and_stairs():
+    rough = {"band": lambda b, b0, x: 1.0 * (abs(b - 0.3) < 0.01), "stairs": lambda b, b0, x: np.floor(2 * b)}
+    found = solve(Gaussian(), normal(), 1.0, half, statistics=rough).statistics
+    law = stats.norm(0.25, 0.75**0.5)  # of a posterior draw, over the noise too
+    assert found["band"] == pytest.approx(law.cdf(0.31) - law.cdf(0.29), abs=1e-7)
+    assert found["stairs"] == pytest.approx(law.sf(np.arange(-19, 20) / 2).sum() - 20, abs=1e-7)

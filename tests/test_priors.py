@@ -3,11 +3,13 @@ import math
 import mpmath
 import numpy as np
 import pytest
+from scipy import special, stats
 
 from vireg.errors import InputError
 from vireg.methods.sampler import draw_tilted
 from vireg.methods.summaries import product_summary
 from vireg.model import families as f
+from vireg.model.densities import Density
 from vireg.model.priors import Unresolved
 
 INF = math.inf
@@ -31,6 +33,19 @@ MIXED = {
     "mixture": f.mixture([0.5, 0.3, 0.2], [f.normal(0, 0.2), f.uniform(0.5, 1.5), f.beta(2, 2)]),
 }
 EVERY = {name: entry[0] for name, entry in CONTINUOUS.items()} | MIXED
+# Statistics, and their means under a normal law.
+ROUGH = {
+    "band": (lambda b, b0, x: 1.0 * (abs(b - 0.3) < 0.01), lambda law, b0: law.cdf(0.31) - law.cdf(0.29)),
+    "near": (lambda b, b0, x: 1.0 * (abs(b - b0) < 1e-5), lambda law, b0: law.cdf(b0 + 1e-5) - law.cdf(b0 - 1e-5)),
+    "stairs": (
+        lambda b, b0, x: np.floor(2 * b) + b,
+        lambda law, b0: sum(law.sf(k / 2) for k in range(-19, 20)) - 20 + law.mean(),
+    ),
+    "kink": (
+        lambda b, b0, x: np.maximum(b - 0.3, 0),
+        lambda law, b0: law.var() * law.pdf(0.3) + (law.mean() - 0.3) * law.sf(0.3),
+    ),
+}
 TILTS = [(0, 0), (1.5, 0), (0.7, 1e-9), (-3, 2), (40, 1), (-40, 1), (300, 1000)]
 
 
@@ -150,3 +165,47 @@ def test_bad_parameters_are_named(make, key):
     with pytest.raises(InputError) as raised:
         make()
     assert raised.value.key == key
+
+
+@pytest.mark.parametrize("p", [5, 3000])
+@pytest.mark.parametrize("name", ROUGH)
+def test_rough_statistics_equal_their_closed_forms(name, p):
+    zeta, expected = ROUGH[name]
+    theta, truth = np.linspace(-2, 3, p), np.linspace(-1, 1, p)
+    statistics, _ = product_summary(f.normal(), theta, np.ones(p), truth, np.ones(p), {name: zeta})
+    law = stats.norm(theta / 2, 0.5**0.5)
+    assert statistics[name] == pytest.approx(expected(law, truth).mean(), abs=1e-9 if name != "kink" else 1e-5)
+
+
+def test_a_fixed_band_is_found_however_many_the_coordinates():
+    p, zeta = 20_000, {"band": lambda b, b0, x: 1.0 * (abs(b - 0.3) < 0.001)}
+    statistics, _ = product_summary(f.normal(), np.zeros(p), np.zeros(p), None, np.ones(p), zeta)
+    assert statistics["band"] == pytest.approx(stats.norm.cdf(0.301) - stats.norm.cdf(0.299), abs=1e-9)
+
+
+def test_bands_narrower_than_the_search_average_out():
+    p, zeta = 20_000, {"band": lambda b, b0, x: 1.0 * (abs(b - x) < 0.005)}
+    x = np.linspace(0, 1, p)
+    statistics, _ = product_summary(f.normal(), np.zeros(p), np.zeros(p), None, x, zeta)
+    expected = np.mean(stats.norm.cdf(x + 0.005) - stats.norm.cdf(x - 0.005))
+    assert statistics["band"] == pytest.approx(expected, abs=4 * 0.03 / p**0.5)
+
+
+@pytest.mark.parametrize("prior", [f.uniform(0, 1), f.beta(1, 1, 0, 1)])
+def test_statistics_at_the_ends_of_the_support(prior):
+    zeta = {"end": lambda b, b0, x: 1.0 * (b > 0.99999), "near": lambda b, b0, x: 1.0 * (abs(b - b0) < 1e-7)}
+    statistics, _ = product_summary(prior, np.zeros(1), np.zeros(1), None, np.ones(1), zeta)
+    assert statistics == pytest.approx({"zeros": 0, "end": 1e-5}, abs=1e-12)  # `near` needs the truth
+
+
+def test_refusals_build_few_long_rules(monkeypatch):
+    counts, build = [], Density.gauss_rule
+    monkeypatch.setattr(Density, "gauss_rule", lambda curve, count: counts.append(count) or build(curve, count))
+    prior = f.beta(200, 2)
+    for _ in range(3):
+        with pytest.raises(Unresolved):
+            prior.resolved(50_000)
+    assert len(counts) <= 4
+    b = np.linspace(-1, 1, 200_001)[1:-1]
+    heights = stats.beta.logpdf(b, 200, 2, -1, 2) - 60_000 * b - 25_000 * b**2
+    assert prior.tilt(-60_000, 50_000).c == pytest.approx(special.logsumexp(heights) + math.log(1e-5), abs=1e-7)

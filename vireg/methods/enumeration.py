@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.marginals import Marginals, summarise
+from vireg.methods.marginals import LEFT_OUT, Marginals, summarise
 from vireg.methods.result import Result
-from vireg.methods.summaries import Summary
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
 BLOCK = 2**16  # states weighed at once, which then stay in the cache
 NEGLIGIBLE = 60.0  # nats below the largest term: even 2^26 such terms are lost in rounding
-MAX_RULES = 50_000  # quadrature rules that the user's statistics may cost
+MAX_RULES, MAX_POINTS = 50_000, 5e7  # quadrature rules, and points in them, that the user's statistics may cost
 WORST_CONDITION = 1e11  # beyond it, rounding in J moves a log determinant by more than 1e-5
 
 
@@ -114,9 +113,10 @@ def sum_supports(problem: Problem) -> Result:
     )
     note = ""
     if sum(map(len, tilts)) > MAX_RULES:
-        note = "With so many supports `exact` leaves out your `statistics`; `ais` gives them."
+        note = LEFT_OUT
     elif tilts:
-        statistics = _mixture_summary(problem, tilts, mean)[0] | statistics
+        marginals = _mixture_marginals(problem, tilts, mean)
+        statistics, note = marginals.summary()[0] | statistics, marginals.note
     value = problem.scales.log_z(top + math.log(total))
     return Result("ok", value, note=note, statistics=statistics, coefficients=coefficients)
 
@@ -155,10 +155,14 @@ def _moments(weight: Array, mean: Array, variance: Array, atoms: int, truth: flo
     return [*moments, below + masses @ (values < truth), below + masses @ (values <= truth)]
 
 
-def _mixture_summary(problem: Problem, tilts: list[Array], mean: Array) -> Summary:
+def _mixture_marginals(problem: Problem, tilts: list[Array], mean: Array) -> Marginals:
     """From each coefficient's rows of (weight, θ, d)."""
-    marginals = Marginals(problem, mean)
-    for i, (share, theta, d) in enumerate(tilt.T for tilt in tilts):
-        points, weights = problem.prior.rule(theta, d, marginals.cuts[i])
-        marginals.add(slice(i, i + 1), points.reshape(1, -1), (share[:, None] * weights).reshape(1, -1))
-    return marginals.summary()
+    marginals, longest = Marginals(problem, mean), max(map(len, tilts))
+    _, theta, d = np.array([np.resize(tilt, (longest, 3)) for tilt in tilts]).transpose(2, 0, 1)
+    marginals.fit_rules(theta, d, sum(map(len, tilts)), MAX_POINTS)
+    for i, tilt in enumerate(tilts):
+        row = slice(i, i + 1)
+        for share, theta, d in np.array_split(tilt.T, 1 + len(tilt) // 256, axis=1):
+            points, weights = marginals.rule(row, theta, d)
+            marginals.add(row, points.reshape(1, -1), (share[:, None] * weights).reshape(1, -1))
+    return marginals

@@ -24,6 +24,10 @@ from vireg.model.problem import Problem
 
 STATE_BITS = 26  # at most 2^26 states
 SUPPORT_BITS = 21
+SINGULAR = (
+    "XᵀX is singular or indefinite from rounding, and the prior too wide to mend that. Give X itself or XᵀX in double "
+    "precision, drop dependent columns, or narrow the prior."
+)
 
 
 def exact(problem: Problem) -> Result:
@@ -35,8 +39,7 @@ def exact(problem: Problem) -> Result:
                 return result
             failures.append(result)
     except np.linalg.LinAlgError:
-        note = "XᵀX is singular to rounding and the prior too wide to mend that. Narrow it, or drop dependent columns."
-        return Result("not_converged", note=note)
+        return Result("skipped", note=SINGULAR)
     return failures[0]
 
 

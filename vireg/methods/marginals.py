@@ -4,9 +4,11 @@ from collections import defaultdict
 
 import numpy as np
 
-from vireg.methods.summaries import Summary, integrands, moment_terms, with_coverage
+from vireg.methods.summaries import Summary, integrands, moment_terms, statistic_cuts, weighted_sums, with_coverage
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
+
+LEFT_OUT = "At this size `exact` leaves out your `statistics`; `ais` gives them."
 
 
 class Marginals:
@@ -20,6 +22,20 @@ class Marginals:
         self.moments = np.zeros((4, problem.p))  # of order 0, 1 and 2, then the mass at 0
         self.sums: dict[str, Array] = defaultdict(lambda: np.zeros(problem.p))
         self.incomplete: set[str] = set()  # statistics that turned out to need an unknown truth
+        self.statistics, self.note = problem.setting.statistics, ""
+        self.more = np.empty((problem.p, 0))  # where else the rules are cut
+
+    def fit_rules(self, theta: Array, d: Array, rules: int, most_points: float) -> None:
+        """Prepare for so many rules in all, whose tilts span these rows, or leave out statistics that cost too much."""
+        prior, rng = self.problem.prior, np.random.default_rng(0)
+        more = statistic_cuts(prior, self.statistics, theta, d, self.cuts, self.positions, len(theta), rules, rng)
+        if rules * prior.rule(0.0, 0.0, 0.0, more[0])[0].size <= most_points:
+            self.more = more
+        elif self.statistics:
+            self.statistics, self.note = {}, LEFT_OUT
+
+    def rule(self, rows: slice, theta: Array, d: Array) -> tuple[Array, Array]:
+        return self.problem.prior.rule(theta, d, self.cuts[rows], self.more[rows])
 
     def add(self, rows: slice, points: Array, weights: Array) -> None:
         """A row of points and of weights for each of these coefficients."""
@@ -27,11 +43,10 @@ class Marginals:
         self.moments[:, rows] += [
             np.vecdot(weights, f) for f in (np.ones_like(points), offsets, offsets**2, points == 0)
         ]
-        statistics = self.problem.setting.statistics
-        values = integrands(points, self.truth[rows, None], self.positions[rows, None], statistics)
-        self.incomplete |= statistics.keys() - values.keys()
+        values = integrands(points, self.truth[rows, None], self.positions[rows, None], self.statistics)
+        self.incomplete |= self.statistics.keys() - values.keys()
         for name, value in values.items():
-            self.sums[name][rows] += (weights * value).sum(axis=1)
+            self.sums[name][rows] += weighted_sums(weights, value)
 
     def summary(self) -> Summary:
         mass = self.moments[0]

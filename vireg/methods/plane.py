@@ -59,12 +59,12 @@ class Plane(NamedTuple):
 
 
 def plane_integral(problem: Problem, kappa: float) -> Result:
-    """log Z and the posterior marginals, or `not_converged` where the integrand is too sharp."""
+    """log Z and the posterior marginals, or `skipped` where the integrand is too sharp."""
     plane = Plane(problem, math.sqrt(kappa / 2), np.repeat([1.0, -1.0], problem.p // 2))
     try:
         return _integrate(plane)
     except (TooSharp, Unresolved):
-        return Result("not_converged", note=FAILURE.format("needs too many nodes"))
+        return Result("skipped", note=FAILURE.format("needs too many nodes"))
 
 
 def _integrate(plane: Plane) -> Result:
@@ -77,15 +77,19 @@ def _integrate(plane: Plane) -> Result:
     centre = problem.prior.tilt(plane.fields(b[summit], t[summit])[0], problem.d)
     cost = len(b) * problem.p * problem.prior.rule(0.0, 0.0, 0.0)[0].size
     marginals = Marginals(problem, centre.mean) if cost <= MAX_SUMMARY else None
+    if marginals is not None and problem.setting.statistics:
+        extremes = np.array([(f(b - t), f(-b - t)) for f in (np.min, np.max)]).T  # of each factor's tilts
+        theta = problem.h[:, None] + plane.g * np.repeat(extremes, problem.p // 2, axis=0)
+        marginals.fit_rules(theta, problem.d[:, None], len(b) * problem.p, MAX_SUMMARY)
     total = sum(_line(plane, *line, marginals) for line in zip(b, t, steps, scales, strict=True))
 
     if not total > 0.99:  # under the mean-field bound, by more than rough saddles explain
-        return Result("not_converged", note=FAILURE.format("is lost in rounding"))
+        return Result("skipped", note=FAILURE.format("is lost in rounding"))
     value = problem.scales.log_z(top + math.log(total))
     if marginals is None:
         return Result("ok", value, note="At this size `exact` gives no posterior summaries; `ais` does.")
     statistics, coefficients = marginals.summary()
-    return Result("ok", value, statistics=statistics, coefficients=coefficients)
+    return Result("ok", value, note=marginals.note, statistics=statistics, coefficients=coefficients)
 
 
 def _find_lines(plane: Plane) -> tuple[Array, Array, Array]:
@@ -178,8 +182,8 @@ def _line(plane: Plane, b: float, t: float, step: float, scale: float, marginals
     terms = scale * step * np.where(a > 0, 2, 1) * np.exp(-(a**2) / 2 - 1j * a * t) * transforms.prod(axis=1)
 
     if marginals is not None:
-        for rows in _blocks(len(d), 128):
-            points, weights = prior.rule(theta[rows], d[rows], marginals.cuts[rows])
+        for rows in _blocks(len(d), 128 + 32 * marginals.more.shape[1]):
+            points, weights = marginals.rule(rows, theta[rows], d[rows])
             turn, factor = np.exp(1j * plane.g * step * points), np.zeros(points.shape, complex)
             for others in (terms[:, None] / transforms[:, rows])[::-1]:  # Horner's rule
                 factor *= turn

@@ -72,7 +72,7 @@ def exact(problem: Problem) -> Result:
         if abs(2 * weights[::2].sum().real / total - 1) < TOLERANCE:
             break
     else:
-        return Result("not_converged", note="The contour integral did not converge.")
+        return Result("failed", note="The contour integral did not converge.")
     peak = (p * (gap - values[0]) - np.log(poles).sum() + h @ (h / poles)) / 2
     value = peak + math.log(total / math.pi) + math.lgamma(p / 2) - (p / 2 - 1) * math.log(p / 2)
 

@@ -13,7 +13,9 @@ import numpy as np
 from vireg.model.arrays import Array, Formula
 from vireg.model.priors import Prior
 
-JUMPS = 4  # in b, besides those at 0 and β₀, across which a statistic is integrated exactly
+PROBES = 2**22  # values of b at which a statistic is searched for jumps, over all coordinates
+FINEST = 2**15  # and for any one
+PANELS = 2**15  # even pieces into which the rules are cut besides, over all rules
 _GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)  # of β₀, to see whether a statistic depends on it
 Summary = tuple[dict[str, float], dict[str, Array]]
 
@@ -32,17 +34,17 @@ def product_summary(
     terms, coefficients = moment_terms(mean, variance, zero, truth)
     if truth is not None or statistics:
         theta, d, b0, x = np.broadcast_arrays(theta, d, np.nan if truth is None else truth, x)
-        chunks = []
-        for part in (slice(start, start + 1024) for start in range(0, len(theta), 1024)):
+        chunks, rng = [], np.random.default_rng(0)
+        height = 2**17 // _probes(len(theta)) if statistics else 1024
+        for part in (slice(start, start + height) for start in range(0, len(theta), height)):
             cut, known = np.nan_to_num(b0[part]), (b0[part, None], x[part, None])
-            points, mass = prior.rule(theta[part], d[part], cut)
+            tilts = theta[part, None], d[part, None]
+            more = statistic_cuts(prior, statistics, *tilts, cut, x[part], len(theta), len(theta), rng)
+            points, mass = prior.rule(theta[part], d[part], cut, more)
             values = integrands(points, *known, statistics)
-            chunks.append({name: np.einsum("ik,ik->i", mass, value) for name, value in values.items()})
-            for name in statistics.keys() & values.keys() if prior.pieces or prior.curves else ():
-                jumps = _jumps(statistics[name], points, mass, cut[:, None], known[1])
-                finer, weight = prior.rule(theta[part], d[part], cut, jumps.T)
-                chunks[-1][name] = np.einsum("ik,ik->i", weight, statistics[name](finer, cut[:, None], known[1]))
-        terms |= with_coverage({name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]})
+            chunks.append({name: weighted_sums(mass, value) for name, value in values.items()})
+        names = [name for name in chunks[0] if all(name in chunk for chunk in chunks)]
+        terms |= with_coverage({name: np.concatenate([chunk[name] for chunk in chunks]) for name in names})
     return {name: float(np.average(term, weights=weights)) for name, term in terms.items()}, coefficients
 
 
@@ -50,10 +52,10 @@ def moment_terms(
     mean: Array, variance: Array, zero: Array, truth: Array | None
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """Each coordinate's term of the statistics that moments settle, and the coefficients."""
-    terms = {"zeros": zero}
+    terms, variance = {"zeros": zero}, np.maximum(variance, 0.0)  # rounding can leave it just under 0
     if truth is not None:
         terms |= {"distance": (mean - truth) ** 2 + variance, "mse": (mean - truth) ** 2}
-    return terms, {"mean": mean, "sd": np.sqrt(np.maximum(variance, 0.0)), "inclusion": 1 - zero}
+    return terms, {"mean": mean, "sd": np.sqrt(variance), "inclusion": 1 - zero}
 
 
 def integrands(b: Array, b0: Array, x: Array, statistics: Mapping[str, Formula]) -> dict[str, Array]:
@@ -76,16 +78,68 @@ def with_coverage(averages: dict[str, Array]) -> dict[str, Array]:
     return terms
 
 
-def _jumps(zeta: Formula, points: Array, mass: Array, b0: Array, x: Array) -> Array:
-    """The places in each row where ζ changes most for the mass there, bisected so that a rule can be cut at them."""
-    order = np.argsort(points, axis=1)
-    points, mass = np.take_along_axis(points, order, 1), np.take_along_axis(mass, order, 1)
-    change = np.abs(np.diff(zeta(points, b0, x))) * (mass[:, 1:] + mass[:, :-1])
-    steepest = np.argsort(change, axis=1)[:, -JUMPS:]
-    low, high = (np.take_along_axis(points, steepest + side, 1) for side in (0, 1))
-    for _ in range(26):
+def weighted_sums(weights: Array, values: Array) -> Array:
+    """Along each row. The points of an empty panel weigh nothing, and may sit where a statistic is undefined."""
+    sums = np.einsum("ik,ik->i", weights, values)
+    return sums if np.isfinite(sums).all() else np.vecdot(weights, np.where(weights == 0, 0.0, values))
+
+
+def statistic_cuts(
+    prior: Prior,
+    statistics: Mapping[str, Formula],
+    theta: Array,
+    d: Array,
+    b0: Array,
+    x: Array,
+    coordinates: int,
+    rules: int,
+    rng: np.random.Generator,
+) -> Array:
+    """Where to cut each coordinate's rules for the user's statistics, given a row of all the tilts that it takes.
+
+    The cuts are the jumps that a search finds, and an even grid, which serves kinks and narrow peaks. The work is
+    shared among so many `coordinates` and `rules` in all. Both grids are shifted at random in each row, so that where
+    they are coarse the errors average out.
+    """
+    cuts, b0, x = [np.empty((len(b0), 0))], b0[:, None], x[:, None]
+
+    def grid(low: Array, high: Array, count: int) -> Array:
+        return low + (high - low) / count * (np.arange(count) + rng.random(low.shape))
+
+    for lows, highs in prior.spans(theta, d) if statistics else ():
+        low, high = lows.min(1, keepdims=True), highs.max(1, keepdims=True)
+        probes = [grid(low, high, _probes(coordinates)), low, high, b0 * [0, 1]]
+        cuts.append(grid(low, high, min(max(PANELS // rules, 4), 128)))
+        for zeta in statistics.values():
+            # Most bands lie at the same place in every row, so one fine search shows all rows where to look.
+            ends = _jumps(zeta, np.linspace(low.min(), high.max(), FINEST)[None], b0[:1], x[:1])[0, :64]
+            inside = np.tile((ends[1:] + ends[:-1]) / 2, (len(b0), 1))
+            cuts.append(_jumps(zeta, np.sort(np.hstack([*probes, inside]).clip(low, high)), b0, x))
+    return np.hstack(cuts)
+
+
+def _probes(coordinates: int) -> int:
+    return min(max(PROBES // coordinates, 256), FINEST)
+
+
+@np.errstate(all="ignore")
+def _jumps(zeta: Formula, b: Array, b0: Array, x: Array) -> Array:
+    """Each row's jumps of ζ between these rising values of b. Shorter rows are filled with zeros."""
+    values = zeta(b, b0, x)
+    slope = np.diff(values) / (np.diff(b) + 1e-300)
+    around = np.pad(slope, ((0, 0), (1, 1)))
+    odd = np.abs(2 * slope - around[:, 2:] - around[:, :-2]) > 0.02 * np.abs(slope)
+    row, cell = np.nonzero(odd & (slope != 0))
+    low, high, left, right = (array[row, cell + side] for array in (b, values) for side in (0, 1))
+    change, b0, x = np.abs(right - left), b0[row, 0], x[row, 0]
+    for _ in range(32):
         middle = (low + high) / 2
-        left, centre, right = zeta(np.array([low, middle, high]), b0, x)
-        first_half = np.abs(centre - left) > np.abs(right - centre)
-        low, high = np.where(first_half, low, middle), np.where(first_half, middle, high)
-    return low
+        centre = zeta(middle, b0, x)
+        first = np.abs(centre - left) > np.abs(right - centre)
+        low, high, left, right = np.where(first, [low, middle, left, centre], [middle, high, centre, right])
+    real = np.abs(right - left) > 1e-4 * change  # a smooth change has shrunk with its interval
+    row = row[real]
+    column = np.arange(len(row)) - np.searchsorted(row, row)
+    jumps = np.zeros((len(b), column.max(initial=-1) + 1))
+    jumps[row, column] = low[real]
+    return jumps

@@ -16,7 +16,7 @@ from vireg.compiled.windows import DEPTH, NODES, WEIGHTS, window
 from vireg.model.arrays import Array
 from vireg.model.densities import Density
 
-MOST_NODES = 2048  # that a curve may become; enough for d up to about 300,000 on [−1, 1]
+MOST_NODES = 2048  # that a curve may become
 
 
 class Tilt(NamedTuple):
@@ -93,8 +93,8 @@ class Prior:
         try:
             moments(*self.resolved(d, theta).tables, theta.flatten(), d.flatten(), out)
         except Unresolved:
-            for start in range(0, theta.size, 4096):
-                part = slice(start, start + 4096)
+            for start in range(0, theta.size, 1024):
+                part = slice(start, start + 1024)
                 points, weights, c = self._quadrature(theta.ravel()[part], d.ravel()[part], 0.0)
                 mean = (weights * points).sum(-1)
                 variance = (weights * (points - mean[:, None]) ** 2).sum(-1)
@@ -104,31 +104,40 @@ class Prior:
     def rule(self, theta: Any, d: Any, cut: Any = None, more: Any = ()) -> tuple[Array, Array]:
         """Points and weights, along a new last axis, for expectations under the tilted continuous law.
 
-        With `cut`, the integrand may jump there, at 0 and at each of `more`. The atoms come first, in their order.
+        With `cut`, the integrand may jump there, at 0 and along the last axis of `more`. The atoms come first.
         """
         return self._quadrature(theta, d, 0.0 if cut is None and self.curves else cut, more)[:2]
 
+    def spans(self, theta: Array, d: Array) -> list[tuple[Array, Array]]:
+        """For each continuous part, the ends of the interval that holds its tilted mass."""
+        windows = (_window(part, theta, d) for part in self.pieces + self.curves)
+        return [(peak + first, peak + last) for peak, first, last in windows]
+
     def _quadrature(self, theta: Any, d: Any, cut: Any, more: Any = ()) -> tuple[Array, Array, Array]:
-        theta, d, *cuts = (x[..., None] for x in np.broadcast_arrays(theta, d, 0.0 if cut is None else cut, *more))
+        theta, d, at = (x[..., None] for x in np.broadcast_arrays(theta, d, 0.0 if cut is None else cut))
         points = [np.broadcast_to(self.atoms[0], (*theta.shape[:-1], len(self.values)))]
         heights = [self.atoms[1] + points[0] * (theta - d * points[0] / 2)]
         for part in self.pieces + self.curves:
             slope, curvature, curved = theta + part.slope, d + part.curvature, part in self.curves
-            peak, first, last = window(part.low, part.high, slope, curvature, DEPTH + part.depth)
-            inner = [] if cut is None else [at - peak for at in (0.0, *cuts)] + [0 * peak] * curved
+            peak, first, last = _window(part, theta, d)
+            inner = [] if cut is None else [place - peak for place in (0.0, at, more)]
+            if curved:  # a deep shape can move a narrow peak anywhere in the window
+                panels = 1 + min(int(math.sqrt(part.depth) / 5), 31)
+                inner += [0 * peak, first + (last - first) * np.arange(1, panels) / panels]
             edges = np.sort(np.clip(np.concatenate([first, last, *inner], axis=-1), first, last))
             before, after, weights = _TANH_SINH if curved else ((1 + NODES) / 2, (1 - NODES) / 2, WEIGHTS / 2)
-            for k in range(edges.shape[-1] - 1):
-                left, right = edges[..., k, None], edges[..., k + 1, None]
-                x = left + (right - left) * before
-                height = part.log_height + peak * (slope - curvature * peak / 2)
-                height = height + x * (slope - curvature * (peak + x / 2))
-                if curved:  # distances from the ends, without the rounding of b itself
-                    from_low, from_high = left - (part.low - peak), (part.high - peak) - right
-                    height += part.shape(from_low + (right - left) * before, from_high + (right - left) * after)
-                with np.errstate(divide="ignore"):
-                    heights.append(height + np.log(right - left) + np.log(weights))
-                points.append(peak + x)
+            left, right = edges[..., :-1, None], edges[..., 1:, None]  # an axis for the panels, and one for their nodes
+            peak, slope, curvature = peak[..., None], slope[..., None], curvature[..., None]
+            x = left + (right - left) * before
+            height = part.log_height + peak * (slope - curvature * peak / 2)
+            height = height + x * (slope - curvature * (peak + x / 2))
+            if curved:  # distances from the ends, without the rounding of b itself
+                from_low, from_high = left - (part.low - peak), (part.high - peak) - right
+                height += part.shape(from_low + (right - left) * before, from_high + (right - left) * after)
+            shape = (*x.shape[:-2], x.shape[-2] * x.shape[-1])
+            with np.errstate(divide="ignore"):
+                heights.append((height + np.log(right - left) + np.log(weights)).reshape(shape))
+            points.append((peak + x).reshape(shape))
         height = np.concatenate(heights, axis=-1)
         top = height.max(-1, keepdims=True)
         weights = np.exp(height - top)
@@ -144,7 +153,12 @@ class Prior:
             middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
             beyond = np.abs(theta - d * middle) * half - d * half**2 if np.any(theta) else 0.0
             sharpness = max(np.max(d, initial=0) * half**2, np.max(beyond, initial=0), 2.0)
-            atoms.append(_gauss_atoms(curve, 2 ** (math.ceil(2 * math.log2(sharpness)) / 2)))
+            if (rule := _gauss_atoms(curve, 2 ** (math.ceil(2 * math.log2(sharpness)) / 2))) is None:
+                raise Unresolved(
+                    "the data are too precise for this prior, or too far from its bulk: it would need over "
+                    f"{MOST_NODES} quadrature nodes; use one built from uniform, normal or laplace parts"
+                )
+            atoms.append(rule)
         merged = np.hstack(atoms)
         values, log_weights = merged[:, np.argsort(merged[0])].tolist()
         return Prior(tuple(values), tuple(log_weights), self.pieces, (), self.curvature)
@@ -166,6 +180,10 @@ class Sphere:
         return b * math.sqrt(p) / np.linalg.norm(b)
 
 
+def _window(part: Density, theta: Array, d: Array) -> tuple[Array, Array, Array]:
+    return window(part.low, part.high, theta + part.slope, d + part.curvature, DEPTH + part.depth)
+
+
 def _tanh_sinh(step: float = 1 / 12, reach: float = 4.0) -> tuple[Array, Array, Array]:
     """Nodes on [0, 1] as distances from both ends, and weights. They bear a singularity at an end."""
     t = np.arange(-reach, reach + step / 2, step)
@@ -176,29 +194,35 @@ def _tanh_sinh(step: float = 1 / 12, reach: float = 4.0) -> tuple[Array, Array, 
 _TANH_SINH = _tanh_sinh()
 
 
+@lru_cache(maxsize=64)
+def _gauss_rule(curve: Density, count: int) -> Array:
+    return np.array(curve.gauss_rule(count))
+
+
 @lru_cache(maxsize=256)
-def _gauss_atoms(curve: Density, sharpness: float) -> Array:
-    """The shortest Gauss rule that a longer one confirms. Too few nodes would fail in silence."""
+def _gauss_atoms(curve: Density, sharpness: float) -> Array | None:
+    """The shortest Gauss rule that a longer one confirms, if there is one. Too few nodes would fail in silence."""
     middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
     theta = np.linspace(-2, 2, 41)[:, None] * sharpness
 
-    def probe(count: int) -> tuple[Array, Array]:
-        if count > 1.25 * MOST_NODES:
-            raise Unresolved(
-                f"the data are too precise for this prior, which would need over {MOST_NODES} quadrature nodes; "
-                "use one built from uniform, normal or laplace parts"
-            )
-        nodes, log_weights = curve.gauss_rule(count)
+    def probe(count: int) -> Array:
+        nodes, log_weights = _gauss_rule(curve, count)
         x = (nodes - middle) / half
         heights = np.vstack([theta * x - sharpness * x**2 / 2, theta[10:31] * x]) + log_weights
-        return np.array([nodes, log_weights]), np.logaddexp.reduce(heights, axis=1)
+        return np.logaddexp.reduce(heights, axis=1)
 
-    atoms, c = probe(int(3.2 * math.sqrt(sharpness)) + 6)
-    while True:
-        more, better = probe(int(1.25 * atoms.shape[1]))
-        if np.abs(c - better).max() < 1e-9 + 1e-14 * sharpness:
-            return atoms
-        atoms, c = more, better
+    def confirmed(count: int) -> bool:
+        return np.abs(probe(count) - probe(int(1.25 * count))).max() < 1e-9 + 1e-14 * sharpness
+
+    count = int(3.2 * math.sqrt(sharpness)) + 6
+    if count > MOST_NODES:
+        return None
+    while not confirmed(count):
+        # Long rules are dear, so ask the longest, which serves every sharpness, before building one after another.
+        if count > MOST_NODES / 4 and not confirmed(MOST_NODES):
+            return None
+        count = min(int(1.25 * count), MOST_NODES)
+    return _gauss_rule(curve, count)
 
 
 @lru_cache(maxsize=4096)
