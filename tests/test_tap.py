@@ -197,6 +197,28 @@ def test_on_observed_data_tap_is_no_lower_than_mean_field():
     assert set(result.statistics) == {"zeros"}
 
 
+def test_a_value_under_mean_field_is_climbed_from_or_unreliable(monkeypatch):
+    problem = draw(spike_slab(0.1, normal()), 14, 30, 0.01, seed=4, design=Gaussian(0.95))
+    result = tap(problem)  # the starts from the prior and the truth both end 1.8 nats under the bound
+    assert result.status == "ok" and result.value >= solve("nmf", problem).value
+    assert "heuristic" in result.note and "from the mean-field optimum" in result.note
+    start = tap_module._from_means
+    monkeypatch.setattr(tap_module, "_from_means", lambda problem, _: start(problem, problem.truth))
+    assert tap(problem).status == "unreliable"
+
+
+def test_tap_warns_of_modes_that_no_start_reached():
+    problem = Setting(rademacher(), 0.01, 200, 80, IID, normal()).draw(np.random.SeedSequence(0))
+    assert "no start reached" in tap(problem).note
+
+
+@pytest.mark.parametrize("sigma2", [1e-6, 1e4])
+def test_squared_distances_on_the_sphere_are_never_negative(sigma2):
+    for seed in range(20):
+        statistics = SPHERE["exact"](draw(sphere(), 1, 2, sigma2, seed)).statistics
+        assert statistics["distance"] >= statistics["mse"] >= 0
+
+
 def test_an_empty_column_keeps_its_prior():
     problem = observed(uniform(), np.array([[1.0, 0], [1, 0]]), [0.3, 0.5])
     assert tap(problem).coefficients["sd"][1] == pytest.approx(3**-0.5)

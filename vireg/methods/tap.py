@@ -10,14 +10,17 @@ the optimum's neighbourhood and natural-gradient ascent (Celentano, Fan, Lin & M
 """
 
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.result import Result
+from vireg.methods.nmf import Optimum, mean_field
+from vireg.methods.result import Result, Status
 from vireg.methods.summaries import product_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling
+from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem
 
 TOLERANCE = 1e-8  # on the undamped residual
@@ -25,6 +28,8 @@ MESSAGE_STEPS = 500
 PATIENCE = 15  # message passing gives up after this many steps without a higher value
 ASCENT_STEPS = 2000
 LARGEST_NEWTON = 3000  # the largest p at which a slow ascent gets help from a dense factorisation
+LARGEST_CHECKED = 500  # beyond this p, in TAP's own model, the start from the truth stands in for mean field's many
+CLEARLY = 0.01  # nats under mean field's bound
 DISTINCT = 1e-3  # two optima differ if a mean does by this many of the prior's standard deviations
 
 
@@ -50,26 +55,37 @@ class Point(NamedTuple):
 def tap(problem: Problem) -> Result:
     """The best stationary point of the TAP functional that the starts reach."""
     ends = {"the prior": _ascend(problem, _pass_messages(problem, np.zeros(problem.p), np.zeros(problem.p)))}
+    bound, derived = None, problem.setting.well_specified and not heuristic_note(problem)
     if problem.prior.curvature is None:  # not log-concave, so a better optimum may lie out of that start's reach
-        name, guess = _informed_guess(problem)
-        ends[name] = _ascend(problem, _pass_messages(problem, problem.h - problem.given_coupling @ guess, problem.d))
+        if problem.truth is not None:
+            ends["the true coefficients"] = _from_means(problem, problem.truth)
+        with suppress(Unresolved):
+            bound = None if derived and problem.p > LARGEST_CHECKED else mean_field(problem)
+        if bound and (problem.truth is None or all(_under(problem, end, bound) for end in ends.values())):
+            ends["the mean-field optimum"] = _from_means(problem, bound.mean)
     distinct = _distinct(problem, ends)
     winner = max(distinct, key=lambda name: distinct[name].value)
     best = distinct[winner]
 
     notes = [heuristic_note(problem)]
-    converged = best.residual <= TOLERANCE
-    if not converged:
+    status: Status = "ok"
+    if not best.residual <= TOLERANCE:
+        status = "not_converged"
         notes.append(f"The residual is still {best.residual:.1e} after {ASCENT_STEPS} steps; `ep` suits any design.")
+    elif bound and _under(problem, best, bound):
+        status = "unreliable"
+        notes.append("It lies under mean field's lower bound; use `sis` or `ais`.")
     if len(distinct) > 1:
-        lead = best.value - min(point.value for point in distinct.values())
+        lead = best.value - sorted(point.value for point in distinct.values())[-2]
         notes.append(f"Two starts ended at different points; this one, from {winner}, is higher by {lead:.3g} nats.")
+    if bound and bound.rivals and not derived:
+        notes.append("Mean field has several optima, so there may be modes that no start reached.")
     setting = problem.setting
     statistics, coefficients = product_summary(
         problem.prior, best.theta, best.e, problem.truth, setting.positions, setting.statistics
     )
     return Result(
-        "ok" if converged else "not_converged",
+        status,
         problem.scales.log_z(best.value),
         note=" ".join(filter(None, notes)),
         columns={"tap_optima": sum(point.residual <= TOLERANCE for point in distinct.values())},
@@ -156,12 +172,13 @@ def _backtrack(problem: Problem, point: Point, theta_step: Array, e_step: Array 
     return next((trial for trial in trials if trial.value >= point.value - point.rounding), point)
 
 
-def _informed_guess(problem: Problem) -> tuple[str, Array]:
-    if problem.truth is not None:
-        return "the true coefficients", problem.truth
-    from vireg.methods.nmf import mean_field
+def _from_means(problem: Problem, means: Array) -> Point:
+    return _ascend(problem, _pass_messages(problem, problem.h - problem.given_coupling @ means, problem.d))
 
-    return "the mean-field optimum", mean_field(problem).mean
+
+def _under(problem: Problem, point: Point, bound: Optimum) -> bool:
+    """Then it is not TAP's maximum, which is never below mean field's."""
+    return problem.scales.log_z(point.value) < bound.value - CLEARLY - point.rounding
 
 
 def _distinct(problem: Problem, ends: dict[str, Point]) -> dict[str, Point]:
