@@ -35,7 +35,7 @@ def product_summary(
     if truth is not None or statistics:
         theta, d, b0, x = np.broadcast_arrays(theta, d, np.nan if truth is None else truth, x)
         chunks, rng = [], np.random.default_rng(0)
-        height = 2**17 // _probes(len(theta)) if statistics else 1024
+        height = 2**17 // _probes(len(theta)) if statistics else 128 if prior.curves else 1024  # fits the cache
         for part in (slice(start, start + height) for start in range(0, len(theta), height)):
             cut, known = np.nan_to_num(b0[part]), (b0[part, None], x[part, None])
             tilts = theta[part, None], d[part, None]
