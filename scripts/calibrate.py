@@ -1,6 +1,6 @@
 """Do the samplers' error bars tell the truth? Run them, with default settings, on problems with exact answers.
 
-    python scripts/calibrate.py [--problems 2400] [--first 0] [--jobs 2] [--csv trials.csv]
+    python scripts/calibrate.py [--problems 2400] [--first 0] [--jobs 2] [--hostile] [--csv trials.csv]
 
 Problem k is drawn from seed k. The exit status is 1 unless, for each sampler, 93% to 98% of the 95% intervals hold the
 truth and none misses by more than 5 standard errors, and the samplers alone settle 95% of the problems.
@@ -11,6 +11,7 @@ import csv
 import math
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from typing import NamedTuple
 
@@ -68,6 +69,22 @@ DESIGNS = {
     "file": collinear,
 }
 
+# Far-apart parts of tiny weight, near-equal columns and next to no noise: posteriors of many isolated modes.
+HOSTILE_PRIORS = {
+    "rademacher": f.rademacher(),
+    "far atom": f.discrete([0, 1, 10], [0.9, 0.099, 0.001]),
+    "very rare slab": f.spike_slab(1e-4, f.normal(0, 10)),
+    "rare slab": f.spike_slab(0.01, f.normal(0, 3)),
+    "far slab": f.spike_slab(0.1, f.normal(3, 0.1)),
+    "two scales": f.mixture([0.99, 0.01], [f.normal(0, 0.01), f.normal(0, 10)]),
+}
+HOSTILE_DESIGNS = {
+    "gaussian": designs.Gaussian(),
+    "correlation 0.99": designs.Gaussian(0.99),
+    "correlation -0.9": designs.Gaussian(-0.9),
+    "spike 10": designs.Spiked([lambda x: 10 + 0 * x]),
+}
+
 
 class Trial(NamedTuple):
     index: int
@@ -109,6 +126,15 @@ def draw(index: int) -> tuple[str, str, Problem]:
     return name, kind, setting.draw(np.random.SeedSequence(index))
 
 
+def draw_hostile(index: int) -> tuple[str, str, Problem]:
+    rng = np.random.default_rng(index)
+    name, kind, p = rng.choice(list(HOSTILE_PRIORS)), rng.choice(list(HOSTILE_DESIGNS)), int(rng.choice([3, 6, 10]))
+    n, sigma2 = int(rng.choice([p // 2 + 1, p, 5 * p])), float(rng.choice([0.003, 0.03, 0.3]))
+    signal = [None, lambda x: 3 * x, f.normal(), np.ones_like][rng.integers(4)]
+    setting = Setting(HOSTILE_PRIORS[name], sigma2, p, n, HOSTILE_DESIGNS[kind], signal)
+    return str(name), str(kind), setting.draw(np.random.SeedSequence(index))
+
+
 def quadrature(problem: Problem) -> float:
     """log_z for p ≤ 3: a fine grid over all coordinates but the last, which c integrates out."""
     prior, h, precision = problem.prior, problem.h, problem.precision()
@@ -132,9 +158,9 @@ def fine_rule(prior: Prior, sharpness: float) -> np.ndarray:
     return np.hstack(rules)
 
 
-def attempt(index: int, budget: int | None = None) -> list[Trial]:
+def attempt(index: int, budget: int | None = None, hostile: bool = False) -> list[Trial]:
     with threadpool_limits(1):
-        prior, design, problem = draw(index)
+        prior, design, problem = draw_hostile(index) if hostile else draw(index)
         exact = solve("exact", problem)
         truth = exact.value if exact.status == "ok" else quadrature(problem) if problem.p <= 3 else math.nan
         about = index, prior, design, problem.p, problem.n, problem.sigma2, not problem.setting.well_specified
@@ -183,12 +209,13 @@ def main() -> None:
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--budget", type=int, help="in place of the samplers' default")
+    parser.add_argument("--hostile", action="store_true", help="problems chosen to defeat the samplers")
     parser.add_argument("--csv", help="write every trial here")
     arguments = parser.parse_args()
     indices = range(arguments.first, arguments.first + arguments.problems)
     warm_up()
     with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
-        pairs = pool.map(attempt, indices, [arguments.budget] * len(indices))
+        pairs = pool.map(partial(attempt, budget=arguments.budget, hostile=arguments.hostile), indices)
         trials = [trial for pair in tqdm(pairs, total=len(indices), disable=None) for trial in pair]
     if arguments.csv:
         with open(arguments.csv, "w", newline="", encoding="utf-8") as file:

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import ndtr
 from small import KINDS, coupled, enumerated, gaussian, observed
 
+import vireg
 from vireg.methods import ais, sis, weights
 from vireg.methods.sampler import ONE_SWEEP, Sampler
 from vireg.methods.solve import solve
@@ -130,6 +131,51 @@ class TestHardProblems:
     def test_a_small_budget_is_imprecise_and_says_what_is_needed(self, method):
         result = run(method, coupled("dense", 30, f.uniform(), 1.0)[0], se=1e-9, budget=5000)
         assert result.status == "imprecise" and "needs about" in result.note
+
+
+RARE = {"kind": "spike_slab", "inclusion": 1e-4, "slab": {"kind": "normal", "sd": 10}}
+TWO_SCALES = {
+    "kind": "mixture",
+    "weights": [0.99, 0.01],
+    "components": [{"kind": "normal", "sd": s} for s in (0.01, 10)],
+}
+FAR_SLAB = {"kind": "spike_slab", "inclusion": 0.1, "slab": {"kind": "normal", "mean": 3, "sd": 0.1}}
+
+
+@pytest.mark.parametrize("method", ["ais", "sis"])
+@pytest.mark.parametrize(
+    ("design", "prior", "signal", "p", "n", "sigma2", "seed", "truth"),
+    [
+        ({"kind": "gaussian", "correlation": 0.99}, RARE, "normal", 10, 50, 0.003, 66, 0.047148),
+        ({"kind": "gaussian", "correlation": -0.9}, TWO_SCALES, "3*x", 10, 10, 0.3, 47, 1.096147),
+        ({"kind": "spiked", "spike": 10}, FAR_SLAB, "normal", 3, 15, 0.003, 6, 25508.562874),
+        ("gaussian", RARE, 1, 6, 4, 0.003, 47, 860.182773),
+    ],
+)
+def test_modes_behind_rare_parts_of_the_prior_are_found_or_admitted(
+    method, design, prior, signal, p, n, sigma2, seed, truth
+):
+    config = {"design": design, "prior": prior, "signal": signal, "p": p, "n": n, "sigma2": sigma2, "seed": seed}
+    problem = vireg.problem_from_config(config)
+    assert solve("exact", problem).value == pytest.approx(truth, abs=1e-6)
+    result = run(method, problem, budget=10**7)
+    assert result.status == "unreliable" or abs(result.value - truth) <= 4 * result.se
+
+
+def test_the_reverse_run_allows_for_boosted_parts():
+    setting = Setting(f.spike_slab(0.05, f.normal()), 0.5, 6, 30, designs.Gaussian())
+    problem = setting.draw(np.random.SeedSequence(0))
+    assert run("ais", problem, start="prior").columns["ais_upper"] == pytest.approx(
+        solve("exact", problem).value, abs=0.2
+    )
+
+
+def test_kept_states_follow_the_weights_across_chunks():
+    rng, log_w = np.random.default_rng(0), np.log([[1.0, 3.0], [4.0, 12.0]])
+    kept = weights.Reservoir(1, 20_000, 1, float)
+    for chunk in 1, 0:
+        kept.offer(0, log_w[chunk, None], 2 * chunk + np.array([[0.0, 1.0]]), rng)
+    assert np.bincount(kept.states.ravel().astype(int)) / 20_000 == pytest.approx([0.05, 0.15, 0.2, 0.6], abs=0.012)
 
 
 def test_a_forced_start_from_an_uncertified_optimum_is_unreliable():

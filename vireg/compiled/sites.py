@@ -64,10 +64,9 @@ def _piece(pieces: Table, k: int, theta: Values, d: float, u: Values, draw: bool
 
 
 @inlined
-def _site(
-    atoms: Table, pieces: Table, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float
-) -> Any:
+def _site(prior: Any, lift: float, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float) -> Any:
     """`grain` is the spacing of numbers near 1. No draw may lie deeper in a tail than so likely an event would."""
+    atoms, pieces, boosts = prior[0], prior[1], prior[2]
     u = min(max(u, grain), 1 - grain)
     count, parts = atoms.shape[1], atoms.shape[1] + len(pieces)
     if count == 0 and parts == 1:
@@ -79,6 +78,7 @@ def _site(
             height, mass = atoms[0, k] * theta + (atoms[1, k] - d * atoms[0, k] ** 2 / 2), like(theta, 1)
         else:
             height, mass, _ = _piece(pieces, k - count, theta, d, u, False)
+        height += lift * boosts[k]
         top = max(top, height)
         store(work, 2 * k * WIDTH, height)
         store(work, (2 * k + 1) * WIDTH, mass)
@@ -102,12 +102,15 @@ def _site(
 
 
 @inlined
-def site(prior: Any, theta: Values, d: float, u: Values, draw: bool, rough: bool) -> tuple[Values, Values]:
-    """c and, if asked, a draw. `rough` allows single precision, where a piece's mass does not cancel in it."""
-    atoms, pieces, single_work, double_work = prior
+def site(prior: Any, lift: float, theta: Values, d: float, u: Values, draw: bool, rough: bool) -> Any:
+    """c and, if asked, a draw, with each part's log weight raised by `lift` times its boost.
+
+    `rough` allows single precision, where a piece's mass does not cancel in it.
+    """
+    _, pieces, _, single_work, double_work = prior
     for k in range(len(pieces)):
         rough = rough and (d + pieces[k, 4]) * pieces[k, 5] ** 2 > 0.25
     if rough:
-        c, b = _site(atoms, pieces, single(theta), d, single(u), draw, single_work, 2.0**-24)
+        c, b = _site(prior, lift, single(theta), d, single(u), draw, single_work, 2.0**-24)
         return double(c), double(b)
-    return _site(atoms, pieces, theta, d, u, draw, double_work, 2.0**-53)
+    return _site(prior, lift, theta, d, u, draw, double_work, 2.0**-53)

@@ -6,8 +6,9 @@ The state is δ = β − u, a p × chains array. For i = 1…p, with β_i integr
     log w += c(θ_i(t′) + f′, d_i(t′)) − c(θ_i(t) + f, d_i(t)) − u_i (f′ − f) − r_i below²
     β_i ~ π tilted by (θ_i(t′) + f′, d_i(t′))
 
-where θ and d are linear in t. At t = 0 the second c is a constant, which is left out, and no earlier state is read.
-For each block of coordinates, two matrix products give the sums over all other blocks.
+where θ and d are linear in t, and a boost to the log weights of π's rare parts fades as t rises. At t = 0 the second c
+is a constant, which is left out, and no earlier state is read. For each block of coordinates, two matrix products give
+the sums over all other blocks.
 
 Chains come in groups. Within a group the uniform numbers of a step are a shifted lattice, folded at ½; each chain on
 its own still sees independent uniforms, so weights stay unbiased, and groups are independent of each other.
@@ -70,12 +71,14 @@ def _update(
 ) -> None:
     """Weigh and redraw coordinate i. `sums` comes with the rows below and above, and leaves with δ_i in the first."""
     centre, theta, d, rise, stiffening, r = path[i, 0], path[i, 1], path[i, 2], path[i, 3], path[i, 4], path[i, 5]
+    lift0, lift1 = 1 - t0**3, 1 - t1**3  # late, so that a boosted mode is not pruned before the data can favour it
     for s in range(0, log_w.size, WIDTH):
         below, u = load(sums, s), _uniforms(chains, step, s)
         field = -t0 * (below + load(sums, log_w.size + s))
-        c, b = site(prior, theta + t1 * rise + field - (t1 - t0) * below, d + t1 * stiffening, u, True, chains.rough)
+        raised = field - (t1 - t0) * below
+        c, b = site(prior, lift1, theta + t1 * rise + raised, d + t1 * stiffening, u, True, chains.rough)
         if t0 != 0:
-            c -= site(prior, theta + t0 * rise + field, d + t0 * stiffening, u, False, chains.rough)[0]
+            c -= site(prior, lift0, theta + t0 * rise + field, d + t0 * stiffening, u, False, chains.rough)[0]
         store(log_w, s, load(log_w, s) + (c + below * (centre * (t1 - t0) - r * below)))
         store(sums, s, b - centre)
 
@@ -227,4 +230,4 @@ def tilted_draws(prior: Any, theta: Table, d: Table, u: Table, b: Table) -> None
     draw, rough = count > 0, count < 0  # not literals, for which `site` would be compiled once more
     for i in range(d.size):
         for k in range(i * count, (i + 1) * count, WIDTH):  # what runs over is overwritten by the next coordinate
-            store(b, k, site(prior, load(theta, k), d[i], load(u, k), draw, rough)[1])
+            store(b, k, site(prior, 0.0, load(theta, k), d[i], load(u, k), draw, rough)[1])

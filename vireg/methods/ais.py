@@ -28,6 +28,7 @@ from vireg.model.problem import Problem
 SPREAD = 0.4  # of the weights, that the pilot aims for: longer schedules gain next to nothing
 MOST_SWEEPS = 100_000
 SEARCH = 3e7  # coordinate updates that a run from the prior spends at least, in search of rare modes
+RARE_PARTS = 3.0  # coordinates that each part of the prior holds at the start, at least
 PARTNERS, CORRELATED = 12, 0.6  # a column swaps with at most so many others, of at least this correlation
 
 
@@ -66,7 +67,7 @@ def ais(
         if (outcome.posterior and not flaw) or not may_lengthen or 2 * sweeps > _longest(sampler):
             break
         plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)))
-    remedy = "use `start: auto`" if doubt else f"try `exact` or `sis`, or `ais: {{budget: {10 * budget:.0e}}}`"
+    remedy = "use `start: auto`" if doubt else f"try `ais: {{budget: {10 * budget:.0e}}}`, or `exact` if it applies"
     # Only the first schedule is chosen without sight of the truth, so only its reverse run is a bound.
     return to_result(outcome, doubt or flaw, remedy, budget, {"ais_upper": bounds[0]} if bounds else {})
 
@@ -101,19 +102,23 @@ def _from_mean_field(problem: Problem) -> Path:
 
 
 def _from_prior(problem: Problem) -> Path:
-    end = np.array([problem.h, problem.d])
-    return Path(
-        problem.coupling, np.zeros(problem.p), 0 * end, end, problem.scales.log_z(0.0), partners=_partners(problem)
-    )
+    """A part of the prior that starts too rare for any chain to try hides the modes in which it acts twice or more."""
+    end, constant = np.array([problem.h, problem.d]), problem.scales.log_z(0.0)
+    path = Path(problem.coupling, np.zeros(problem.p), 0 * end, end, constant)
+    if problem.prior.curvature is not None:  # there is one mode
+        return path
+    return replace(path, least_weight=RARE_PARTS / problem.p, partners=_partners(problem))
 
 
 def _guard(problem: Problem) -> Array:
     """Times fine enough for the posterior's softest direction to keep up. If it lags, the weights have no variance.
 
-    In units of the largest tilted variances, that direction's precision falls from 1 to λ along the path, and a sweep
+    In units of the tilted variances, that direction's precision falls from 1 to λ along the path, and a sweep
     relaxes it in proportion. So 1/precision may rise by only so much a sweep.
     """
-    least = 1 + extreme_eigenvalues(problem.coupling, np.sqrt(problem.prior.largest_variance(problem.d)), 1e-3)[0]
+    variance = mean_field(problem).variance
+    variance = np.maximum(variance, (variance + 0.98 * problem.prior.largest_variance(problem.d)) / 2)  # for the tails
+    least = 1 + extreme_eigenvalues(problem.coupling, np.sqrt(variance), 1e-3)[0]
     least = min(max(least, 0.25 / (1 + problem.d.max() * problem.prior.variance)), 0.999)  # the prior bounds it too
     sweeps = min(math.ceil(1.5 * (1 / least - 1)), MOST_SWEEPS + 1)
     times = 1 - 1 / np.linspace(1, 1 / least, sweeps + 1)
@@ -121,9 +126,9 @@ def _guard(problem: Problem) -> Array:
 
 
 def _partners(problem: Problem) -> tuple[Array, Array] | None:
-    """For each column, those most correlated with it. Swaps serve priors with several modes."""
+    """For each column, those most correlated with it."""
     prior, coupling = problem.prior, problem.coupling
-    if prior.curvature is not None or problem.p > (LARGEST_DENSE if isinstance(coupling, Dense) else 2000):
+    if problem.p > (LARGEST_DENSE if isinstance(coupling, Dense) else 2000):
         return None
     scale, partners = np.where(problem.d > 0, problem.d, np.inf) ** -0.5, []
     for rows, strip in coupling.strips():
@@ -176,4 +181,4 @@ def _flaw(sampler: Sampler, plan: Plan, found: Estimate, upper: float) -> str:
 def _reverse(sampler: Sampler, times: Array, states: Array) -> float:
     """The typical log weight of forward chains that end at these states. At a posterior draw, an upper bound."""
     log_w = sampler.run(times[::-1].copy(), 1, start=states).log_w - sampler.path.constant
-    return sampler.path.constant + float(sampler.prior.tilt(*sampler.path.start).c.sum() - log_mean(log_w))
+    return sampler.path.constant + sampler.first_c - float(log_mean(log_w))

@@ -12,7 +12,7 @@ from vireg.methods.nmf import mean_field
 from vireg.methods.posterior import Posterior, summarise
 from vireg.methods.result import Result
 from vireg.methods.sampler import WIDTH, Sampler, draw_tilted
-from vireg.methods.weights import LARGEST_ERROR, Estimate, estimate
+from vireg.methods.weights import HEAVY_TAIL, LARGEST_ERROR, Estimate, estimate, log_mean
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
@@ -41,7 +41,7 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
     """Add groups until the errors are met or the budget ends. Give up early if a longer schedule would do better."""
     problem, sweeps, resampled = sampler.problem, len(plan.times) - 1, plan.resample_every > 0
     pilot = estimate(plan.pilot)
-    target = se or max(0.01, 0.005 * (pilot.value - mean_field(problem).value))
+    target = se or default_target(problem, pilot.value)
     aim, variance = min(target, 0.8 * LARGEST_ERROR), math.expm1(pilot.spread)
     most = min(sampler.budget / sweeps, MOST_CHAINS)
     first = most / 32 if resampled else most  # such a pilot cannot tell whether the budget is worth spending
@@ -52,14 +52,16 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
     draws = sampler.run(plan.times, groups, size, tolerance, plan.resample_every, keep)
     for attempt in itertools.count():
         found, posterior, spent = estimate(draws.log_w, resampled), None, min(draws.log_w.size / most, 1)
-        worse_than_planned = found.tail > 0.45 or found.spread > 1.5 * pilot.spread + 0.5
+        worse_than_planned = found.tail > 0.9 * HEAVY_TAIL or found.spread > 1.5 * pilot.spread + 0.5
         hopeless = found.se * math.sqrt(spent) > LARGEST_ERROR or (resampled and found.se > SATURATED)
         if hopeless or (may_give_up and attempt < 2 and spent < 0.5 and worse_than_planned):
             break
         growth = max((found.se / aim) ** 2, 3.0 if found.doubt and attempt == 0 else 0.0)
         left = (most - draws.log_w.size) / size
         if not found.doubt and (growth <= 1 or left < 1):
-            posterior = summarise(problem, draws.state_log_w, draws.states, sampler.rng)
+            posterior = summarise(
+                problem, log_mean(draws.log_w[: len(draws.states)], axis=1), draws.states, sampler.rng
+            )
             growth = max(growth, min(posterior.shortfall, room / draws.log_w.size))
         if growth <= 1 or left < 1:
             break
@@ -68,6 +70,10 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
         draws = draws.joined(sampler.run(plan.times, groups, size, tolerance, plan.resample_every, kept))
     floor = _least_error(problem, draws.log_w.size) + sampler.precision(tolerance, sweeps)[2]
     return Sample(replace(found, se=math.hypot(found.se, floor)), target, posterior)
+
+
+def default_target(problem: Problem, log_z: float) -> float:
+    return max(0.01, 0.005 * (log_z - mean_field(problem).value))
 
 
 def _layout(p: int, sweeps: int, wanted: float, most: float) -> tuple[int, int]:
@@ -95,7 +101,7 @@ def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callab
     """
     problem = sampler.problem
     best = mean_field(problem)
-    if best.value > found.value + 4 * found.se + 1e-9 * abs(found.value):
+    if best.value > found.value + 4 * found.se + 1e-13 * abs(found.value):
         return f"the estimate lies {best.value - found.value:.3g} under mean field's lower bound"
     for optimum in () if problem.shared(certified) else (best, *best.rivals):
         if optimum.value - found.value > math.log(found.se) or (optimum is best and best.informed):

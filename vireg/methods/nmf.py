@@ -52,8 +52,8 @@ def nmf(problem: Problem, checks: bool = True) -> Result:
         if best.converged and np.isfinite(bound := gap_bound(problem, best.variance)):
             columns["gap_bound"] = bound
         if not columns["certified"]:
-            found = f"{1 + len(best.rivals)} optima were found, the best from {best.start}"
-            notes.append("not certified unique: " + (found if best.rivals else "yet all starts reached one optimum"))
+            found = f"{1 + len(best.rivals)} were found, the best by starting from {best.start}"
+            notes.append("the optimum may not be unique; " + (found if best.rivals else "all starts reached this one"))
     setting = problem.setting
     statistics, coefficients = product_summary(
         problem.prior, best.theta, problem.d, problem.truth, setting.positions, setting.statistics
@@ -135,13 +135,13 @@ def _best_optimum(problem: Problem) -> Optimum:
 def _starts(problem: Problem) -> Iterator[tuple[str, Array | None, Array | None]]:
     rng, strength = np.random.default_rng(0), problem.h**2 / (problem.d + 1 / problem.prior.variance)
     yield "the prior mean", None, None
-    yield "the prior mean, strongest column first", None, np.argsort(-strength)
+    yield "the prior mean with the strongest columns first", None, np.argsort(-strength)
     yield "the ridge estimate", _ridge(problem), None
     for index in range(RANDOM_STARTS):
         if index % 2:
             yield "a draw from the prior", problem.prior.draw(rng, problem.p), rng.permutation(problem.p)
         else:
-            yield "the prior mean, in a random order", None, rng.permutation(problem.p)
+            yield "the prior mean with the columns shuffled", None, rng.permutation(problem.p)
     if problem.truth is not None:
         yield TRUTH, problem.truth, None
 

@@ -61,7 +61,11 @@ def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.G
         ratios.append(max(errors["distance"], errors["mse"]) / scale)
         statistics["mse"] = max(statistics["mse"] - float(np.mean(squares[" mean"])), 0.0)  # the noise's own share
     statistics |= {f"{name}_se": float(errors[name]) for name in statistics}
-    return Posterior(statistics, coefficients | {"mean_se": errors[" mean"]}, float(max(ratios)) ** 2)
+    return Posterior(
+        statistics,
+        coefficients | {"mean_se": errors[" mean"], "inclusion_se": errors[" inclusion"]},
+        float(max(ratios)) ** 2,
+    )
 
 
 def _from_averages(problem: Problem, averages: dict[str, Array]) -> tuple[dict[str, float], dict[str, Array]]:

@@ -22,7 +22,7 @@ class Result:
     columns: dict[str, float] = field(default_factory=dict)
     # distance, mse, zeros, coverage and the user's statistics, without a prefix; NAME_se where sampled.
     statistics: dict[str, float] = field(default_factory=dict)
-    # mean, sd and inclusion, each of length p; a sampler adds mean_se.
+    # mean, sd and inclusion, each of length p; a sampler adds mean_se and inclusion_se.
     coefficients: dict[str, Array] = field(default_factory=dict)
     # Arrays of any other shape, such as the limit's optimiser.
     arrays: dict[str, Array] = field(default_factory=dict)

@@ -4,7 +4,7 @@ The chunks and their random numbers depend on the seed alone, so the thread coun
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,13 +15,14 @@ from threadpoolctl import ThreadpoolController
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.sweep import Chains, Swaps, anneal, tilted_draws
 from vireg.methods.nmf import mean_field
-from vireg.methods.weights import log_mean
+from vireg.methods.weights import Reservoir
 from vireg.model.arrays import Array
 from vireg.model.couplings import Blocks, Coupling
 from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 SINGLE, DOUBLE = 6e-8, 2e-14  # relative errors of one value of c
+LARGEST_BOOST = 25.0
 ONE_SWEEP = np.array([0.0, 1.0])
 
 
@@ -37,6 +38,7 @@ class Path:
     square: Array | float = 0.0  # r, of the term −r·below²
     order: Any = ...  # an index array, if not the natural order
     antithetic: bool = False  # pairs of mirrored chains, which pay where log w is nearly odd in δ
+    least_weight: float = 0.0  # to which the prior's rare parts are raised at t = 0; needs θ(0) = d(0) = 0
     partners: tuple[Array, Array] | None = None  # sparse rows of the columns that may swap coefficients
 
 
@@ -45,14 +47,10 @@ class Draws:
     log_w: Array  # groups × chains
     variances: Array  # of each sweep's gain in log weight
     states: Array  # groups × kept × p: final states, resampled to equal weights within each group
-    state_log_w: Array  # the weight of each group's states
 
     def joined(self, more: "Draws") -> "Draws":
-        log_w = np.vstack([self.log_w, more.log_w])
-        if not more.states.size:
-            return replace(self, log_w=log_w)
-        states, weights = np.concatenate([self.states, more.states]), np.append(self.state_log_w, more.state_log_w)
-        return Draws(log_w, self.variances, states, weights)
+        states = np.concatenate([self.states, more.states]) if more.states.size else self.states
+        return Draws(np.vstack([self.log_w, more.log_w]), self.variances, states)
 
 
 class Sampler:
@@ -61,6 +59,12 @@ class Sampler:
         self.prior = problem.prior.resolved(problem.d, 1.2 * mean_field(problem).theta)
         columns = path.centre, *path.start, *(path.end - path.start), path.square
         self._table = np.column_stack(np.broadcast_arrays(*columns))
+        log_weights = np.array([*self.prior.log_weights, *(piece.log_mass for piece in self.prior.pieces)])
+        least = min(path.least_weight, 1 / len(log_weights))
+        self.boosts = np.clip(np.log(least) - log_weights, 0, LARGEST_BOOST) if least else 0 * log_weights
+        # c at t = 0, summed over the coordinates, which forward sweeps leave out
+        lifted = np.logaddexp.reduce(log_weights + self.boosts) if self.boosts.any() else 0.0
+        self.first_c = float(self.prior.tilt(*path.start).c.sum() + problem.p * lifted)
         self._matrices: dict[Any, tuple[Blocks, Swaps]] = {}
 
     def run(
@@ -86,8 +90,8 @@ class Sampler:
         count = size // 4 if self.path.antithetic else size // 2
         steps = (2 * self.rng.permutation(count) + 1) / (4 * count)
         key, stop = self.rng.integers(2**64, dtype=np.uint64), np.zeros(1, bool)
-        log_w, states = np.full(total, self.path.constant), np.empty((groups, keep, p), dtype)
-        picks = self.rng.random((groups, 1)) + self.rng.permutation(keep)
+        log_w = np.full(total, self.path.constant)
+        kept = Reservoir(groups, keep, p, dtype)
 
         def chunk(first: int) -> Array:
             own = log_w[first : first + width]
@@ -95,11 +99,13 @@ class Sampler:
             if start is not None:
                 delta[:] = (start[first : first + width, self.path.order] - self.path.centre).T
             chains = Chains(key, first, size, steps, rough, resample_every, stop)
-            variances = anneal(workspace(self.prior), blocks, self._table, times, swaps, chains, delta, own)
-            for s in range(-first % size, len(own) if keep else 0, size):  # from each group's first chunk
-                group, below = (first + s) // size, np.exp(own[s : s + size] - own[s : s + size].max()).cumsum()
-                chosen = s + np.searchsorted(below[:-1], picks[group] * below[-1] / keep)
-                states[group][:, self.path.order] = delta[:, chosen].T + self.path.centre
+            variances = anneal(
+                workspace(self.prior, self.boosts), blocks, self._table, times, swaps, chains, delta, own
+            )
+            if keep:
+                kept.offer(
+                    first // size, own.reshape(-1, min(size, width)), delta, np.random.default_rng([int(key), first])
+                )
             return variances
 
         with _blas().limit(limits=1), ThreadPoolExecutor(self.threads) as pool:
@@ -108,8 +114,9 @@ class Sampler:
             finally:
                 stop[0] = True  # so that Ctrl-C need not wait for a chunk
         self.budget -= total * (len(times) - 1)
-        by_group = log_w.reshape(groups, size)
-        return Draws(by_group, variances, states, log_mean(by_group[:, :width], axis=1))
+        kept.states += self.path.centre.astype(dtype)
+        states = kept.states if self.path.order is ... else kept.states.take(np.argsort(self.path.order), axis=-1)
+        return Draws(log_w.reshape(groups, size), variances, states)
 
     def precision(self, tolerance: float, sweeps: int) -> tuple[Any, bool, float]:
         """The cheapest choice of (the products' type, c in single precision) within `tolerance`, and its bias."""
@@ -150,7 +157,7 @@ def default_budget(problem: Problem, coupling: Coupling) -> int:
     """Sweeps × chains that take about a minute on two cores, from the problem's size alone."""
     prior = problem.prior.resolved(problem.d)
     nanoseconds = problem.p * (5 + 0.5 * len(prior.values) + 8 * len(prior.pieces)) + 0.02 * coupling.cost
-    return int(min(1e11 / nanoseconds, 2e8))
+    return int(min(1e11 / nanoseconds, 1e8))
 
 
 def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) -> Array:
@@ -161,10 +168,11 @@ def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) 
     return draws[: theta.size].reshape(theta.T.shape).T
 
 
-def workspace(prior: Prior) -> tuple[Array, ...]:
+def workspace(prior: Prior, boosts: Array | float = 0.0) -> tuple[Array, ...]:
     """The prior's tables, with scratch space for one thread."""
-    size = 2 * WIDTH * (len(prior.values) + len(prior.pieces))
-    return *prior.tables, _aligned_zeros(1, size, np.float32), _aligned_zeros(1, size, float)
+    parts = len(prior.values) + len(prior.pieces)
+    scratch = (_aligned_zeros(parts, 2 * WIDTH, dtype) for dtype in (np.float32, np.float64))
+    return *prior.tables, np.zeros(parts) + boosts, *scratch
 
 
 def _aligned_zeros(rows: int, columns: int, dtype: Any) -> Array:

@@ -7,16 +7,21 @@ is drawn from the true prior, tilted by the Gaussian's law for it given those be
     log w += c(qμ − g_i, q − λ_i) − qμ²/2          β_i ~ π tilted by (qμ − g_i, q − λ_i)
 
 Starting log w at (h + g)ᵀm/2, mean(w) is unbiased for e^L whatever the sites. Fitted sites can settle on one mode, so
-they are used only where mean field is certified; otherwise the sites are the prior's own.
+they are used only where mean field is certified. Otherwise the sites are the prior's own. Even then one pass can be
+blind to a mode, with no sign of it in the weights, so annealing from the prior must agree, and shares the estimate.
 """
+
+import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import cho_solve
 
+from vireg.methods.ais import ais
 from vireg.methods.diagnostics import certified
 from vireg.methods.ep import factor, prior_sites, propagate
-from vireg.methods.estimation import Plan, contradiction, sample, to_result
-from vireg.methods.result import Result
+from vireg.methods.estimation import Plan, contradiction, default_target, sample, to_result
+from vireg.methods.result import SOUND, Result, Status
 from vireg.methods.sampler import ONE_SWEEP, Path, Sampler, default_budget
 from vireg.methods.weights import log_mean, spread
 from vireg.model.arrays import Array
@@ -30,21 +35,46 @@ SEARCH = 1e7  # coordinate updates that a run from the prior's sites spends at l
 def sis(
     problem: Problem, rng: np.random.Generator, threads: int = 1, se: float | None = None, budget: int | None = None
 ) -> Result:
-    fitted = problem.shared(certified)
-    path = _from_fit(problem) if fitted else _from_prior(problem)
+    if problem.shared(certified):
+        return _sample(problem, _from_fit(problem), rng, threads, se, budget, 0)
+    own = _sample(problem, _from_prior(problem), rng, threads, se, budget, SEARCH / problem.p)
+    if own.status not in SOUND:
+        return own
+    target = se or default_target(problem, own.value)
+    return _confirmed(own, ais(problem, rng, threads, 1.7 * target, budget, "prior"), target)
+
+
+def _sample(
+    problem: Problem,
+    path: Path,
+    rng: np.random.Generator,
+    threads: int,
+    se: float | None,
+    budget: int | None,
+    fewest: float,
+) -> Result:
     budget = budget or default_budget(problem, path.coupling)
     sampler = Sampler(problem, path, rng, threads, budget)
     pilot = sampler.run(ONE_SWEEP, int(np.clip(4000 / problem.p, 4, 32))).log_w
     resample = spread(pilot) > RESAMPLE_ABOVE
-    plan = Plan(ONE_SWEEP, pilot, 2 * resample, max(8192 * resample, 0 if fitted else SEARCH / problem.p))
-    outcome = sample(sampler, plan, se)
+    outcome = sample(sampler, Plan(ONE_SWEEP, pilot, 2 * resample, max(8192 * resample, fewest)), se)
     found = outcome.estimate
     slack = 5 + (float(pilot.var()) if resample else found.spread)
     doubt = found.doubt or contradiction(sampler, found, slack, lambda states: _weigh(sampler, states))
-    truth = problem.truth if problem.setting.well_specified else None
-    if not doubt and truth is not None and _weigh(sampler, truth[None]) > found.value + slack:
-        doubt = "the chains miss the mode of the true coefficients"
-    return to_result(outcome, doubt, "try `ais` or `exact`", budget, {})
+    return to_result(outcome, doubt, "try `ais`, which copes with harder problems", budget, {})
+
+
+def _confirmed(own: Result, annealed: Result, target: float) -> Result:
+    """The mean of the two, whose error is never far below what annealing confirms, and annealing's summaries."""
+    se = math.hypot(own.se, annealed.se) / 2
+    if annealed.status not in SOUND:
+        return Result("unreliable", own.value, own.se, f"annealing from the prior cannot confirm it: {annealed.note}")
+    if abs(difference := annealed.value - own.value) > 7 * se:
+        note = f"annealing from the prior differs by {difference:+.3g}, so one of them missed a mode; try `ais`"
+        return Result("unreliable", own.value, own.se, note)
+    note = "" if se <= target else annealed.note or own.note
+    status: Status = "ok" if se <= target else "imprecise"
+    return replace(annealed, status=status, value=own.value + difference / 2, se=se, note=note, columns={})
 
 
 def _from_fit(problem: Problem) -> Path:

@@ -12,10 +12,12 @@ import numpy as np
 
 from vireg.compiled import cache_folder
 from vireg.methods import METHODS
-from vireg.methods.result import Result
+from vireg.methods.result import SOUND, Result
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.priors import Sphere, Unresolved
 from vireg.model.problem import Problem, Setting
+
+ROUNDING = 0.005  # nats that a result may lose to it
 
 
 def solve(
@@ -48,7 +50,16 @@ def solve(
     seconds = time.perf_counter() - start + sum(known.get(work, 0.0) for work in getattr(subject, "reused", ()))
     if result.status not in ("skipped", "failed") and not np.isfinite(result.value):
         result = Result("failed", note="the arithmetic overflowed; rescale the data or the prior")
+    if isinstance(subject, Problem) and result.status in SOUND and (lost := _rounding(subject, result)) > ROUNDING:
+        note = f"the signal so dwarfs the noise that rounding may cost {lost:.1g} nats; centre y, or use `covariates`"
+        result = replace(result, status="unreliable", note=note)
     return replace(result, seconds=seconds)
+
+
+def _rounding(problem: Problem, result: Result) -> float:
+    """What double precision may lose in the terms of L, which cancel if the columns are collinear."""
+    mean = result.coefficients.get("mean", 0.0)
+    return 1e-15 * max(abs(result.value), abs(problem.scales.baseline), float(np.sum(problem.d * mean**2)))
 
 
 def memory(names: Collection[str], p: int, spherical: bool = False) -> int:

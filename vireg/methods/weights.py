@@ -4,13 +4,15 @@ Groups of chains are independent and each gives an unbiased estimate of Z, so th
 """
 
 import math
+import threading
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from vireg.model.arrays import Array
 
-HEAVY_TAIL = 0.6  # a Pareto shape above ½ means weights without a variance
+HEAVY_TAIL = 0.5  # a Pareto shape above this means weights without a variance
 LARGEST_ERROR = 0.12  # beyond this relative error the mean is too skewed for its standard error to describe
 
 
@@ -57,3 +59,23 @@ def _tail_shape(log_w: Array) -> float:
     count = int(math.sqrt(log_w.size))
     top = np.partition(log_w, -count - 1)[-count - 1 :]
     return float((top[1:] - top[0]).mean())
+
+
+class Reservoir:
+    """A few states of each group, each drawn in proportion to the weights from chains that arrive in any order."""
+
+    def __init__(self, groups: int, keep: int, p: int, dtype: Any) -> None:
+        self.states, self._scores = np.empty((groups, keep, p), dtype), np.full((groups, keep), -np.inf)
+        self._lock = threading.Lock()
+
+    def offer(self, group: int, log_w: Array, states: Array, rng: np.random.Generator) -> None:
+        """Chains of consecutive groups: a row of `log_w` a group, and a column of `states` a chain."""
+        (count, size), keep = log_w.shape, self._scores.shape[1]
+        level = log_mean(log_w, axis=1)[:, None]
+        scores = level + rng.gumbel(size=(count, keep))  # the highest of a group's is a draw by weight
+        places = size * (np.arange(count)[:, None] + (rng.random((count, 1)) + rng.permutation(keep)) / keep)
+        chosen = np.searchsorted(np.exp(log_w - level).cumsum()[:-1], places)
+        with self._lock:
+            won = scores > self._scores[group : group + count]
+            self._scores[group : group + count][won] = scores[won]
+            self.states[group : group + count][won] = states.T[chosen[won]]
