@@ -157,7 +157,7 @@ def default_budget(problem: Problem, coupling: Coupling) -> int:
     """Sweeps × chains that take about a minute on two cores, from the problem's size alone."""
     prior = problem.prior.resolved(problem.d)
     nanoseconds = problem.p * (5 + 0.5 * len(prior.values) + 8 * len(prior.pieces)) + 0.02 * coupling.cost
-    return int(min(1e11 / nanoseconds, 1e8))
+    return int(min(1e11 / nanoseconds, 2e8))
 
 
 def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) -> Array:
