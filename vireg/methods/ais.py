@@ -35,7 +35,7 @@ PARTNERS, CORRELATED = 12, 0.6  # a column swaps with at most so many others, of
 @dataclass(frozen=True)
 class Schedule:
     times: Array  # its shape, to be stretched to any number of sweeps
-    guard: Array  # times that every schedule must be as fine as
+    guard: Array  # times that every schedule must be as fine as; from the prior, just 0
 
     def stretched(self, sweeps: int) -> Array:
         """So many sweeps, and more wherever the guard is finer."""
@@ -80,16 +80,12 @@ def _choose_start(problem: Problem, start: str, budget: int) -> tuple[Path, Sche
         if not problem.shared(certified):
             doubt = "mean field's optimum is not certified unique, so a start there may miss other modes"
         elif len(guard) - 1 > min(max(budget / (2 * FEWEST_CHAINS), 1), MOST_SWEEPS):
-            doubt, guard = (
-                "the columns are too collinear for chains to leave mean field's start in time",
-                guard[[0, -1]],
-            )
+            doubt = "the columns are too collinear for chains to leave mean field's start in time"
+            guard = guard[[0, -1]]
         if start == "nmf" or not doubt:
             return _from_mean_field(problem), Schedule(np.array([0.0, 1.0]), guard), doubt
     # Evenly in log(1 + t·signal), as the likelihood overtakes the prior.
-    signal = 1e-9 + float(
-        np.mean(problem.d * problem.prior.variance) + np.mean(mean_field(problem).mean ** 2 * problem.d)
-    )
+    signal = 1e-9 + float(np.mean(problem.d * (problem.prior.variance + mean_field(problem).mean ** 2)))
     times = np.expm1(np.linspace(0, 1, 257) * math.log1p(signal))
     return _from_prior(problem), Schedule(times / times[-1], np.zeros(1)), ""
 

@@ -59,9 +59,8 @@ def sample(sampler: Sampler, plan: Plan, se: float | None, may_give_up: bool = F
         growth = max((found.se / aim) ** 2, 3.0 if found.doubt and attempt == 0 else 0.0)
         left = (most - draws.log_w.size) / size
         if not found.doubt and (growth <= 1 or left < 1):
-            posterior = summarise(
-                problem, log_mean(draws.log_w[: len(draws.states)], axis=1), draws.states, sampler.rng
-            )
+            by_group = log_mean(draws.log_w[: len(draws.states)], axis=1)
+            posterior = summarise(problem, by_group, draws.states, sampler.rng)
             growth = max(growth, min(posterior.shortfall, room / draws.log_w.size))
         if growth <= 1 or left < 1:
             break
@@ -114,9 +113,8 @@ def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callab
 def to_result(outcome: Sample, doubt: str, remedy: str, budget: int, columns: dict[str, float]) -> Result:
     found = outcome.estimate
     if doubt or outcome.posterior is None:
-        return Result(
-            "unreliable", found.value, found.se, f"{doubt or 'the weights are too uneven'}; {remedy}", columns
-        )
+        doubt = doubt or "the weights are too uneven"
+        return Result("unreliable", found.value, found.se, f"{doubt}; {remedy}", columns)
     statistics, coefficients = outcome.posterior.statistics, outcome.posterior.coefficients
     if found.se <= outcome.target:
         return Result("ok", found.value, found.se, "", columns, statistics, coefficients)

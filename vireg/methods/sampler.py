@@ -22,7 +22,7 @@ from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 SINGLE, DOUBLE = 6e-8, 2e-14  # relative errors of one value of c
-LARGEST_BOOST = 25.0
+LARGEST_BOOST = 25.0  # of a log weight
 ONE_SWEEP = np.array([0.0, 1.0])
 
 
@@ -84,8 +84,8 @@ class Sampler:
         p, total = self.problem.p, groups * size
         dtype, rough, _ = self.precision(tolerance, len(times) - 1)
         blocks, swaps = self._matrices.get(dtype) or self._matrices.setdefault(dtype, self._pack(dtype))
-        width = min(int(np.clip(2 ** int(np.log2(2**14 / p)), 256, 2048)), max(2 ** int(np.log2(2**22 / p)), WIDTH))
-        width = min(width, max(2 ** int(np.log2(total / 2)), WIDTH))
+        # Chains a chunk: enough to pay for a call and a matrix product, few enough for memory and for two threads.
+        width = max(2 ** int(np.log2(min(np.clip(2**14 / p, 256, 2048), 2**22 / p, total / 2))), WIDTH)
         # Distinct frequencies make any two coordinates' uniforms nearly orthogonal across a group.
         count = size // 4 if self.path.antithetic else size // 2
         steps = (2 * self.rng.permutation(count) + 1) / (4 * count)
@@ -99,13 +99,11 @@ class Sampler:
             if start is not None:
                 delta[:] = (start[first : first + width, self.path.order] - self.path.centre).T
             chains = Chains(key, first, size, steps, rough, resample_every, stop)
-            variances = anneal(
-                workspace(self.prior, self.boosts), blocks, self._table, times, swaps, chains, delta, own
-            )
+            prior = workspace(self.prior, self.boosts)
+            variances = anneal(prior, blocks, self._table, times, swaps, chains, delta, own)
             if keep:
-                kept.offer(
-                    first // size, own.reshape(-1, min(size, width)), delta, np.random.default_rng([int(key), first])
-                )
+                rng = np.random.default_rng([int(key), first])
+                kept.offer(first // size, own.reshape(-1, min(size, width)), delta, rng)
             return variances
 
         with _blas().limit(limits=1), ThreadPoolExecutor(self.threads) as pool:
