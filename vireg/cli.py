@@ -4,7 +4,9 @@ Results go to standard output and messages to standard error. The exit status is
 or results could not be written, 130 after Ctrl-C, and otherwise 0.
 """
 
+import atexit
 import errno
+import gc
 import sys
 from pathlib import Path
 from typing import Any
@@ -71,6 +73,9 @@ def main() -> None:
       vireg example spiked > spiked.yaml
       vireg run spiked.yaml
     """
+    # Full collections over the libraries' own objects, as they load and at exit, would be a third of a small run.
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
 
 
 @main.command()
