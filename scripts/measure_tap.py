@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measure the figures in docs/tap.md and docs/exact.md, on one core.
 
-Usage: measure_tap.py [sphere | atoms | coverage | speed | anova]...
+Usage: measure_tap.py [speed | anova]...
 """
 
 import sys
@@ -32,34 +32,6 @@ def cpu_seconds(function, *arguments, repeats=3):
     return min(times)
 
 
-def sphere_errors():
-    print("sphere, n = 2p, means of 3 draws\nsigma2      p  |tap - exact|/p  (exact - nmf)/p")
-    for sigma2 in (0.05, 0.5, 5):
-        for p in (125, 500, 2000):
-            problems = (draw(sphere(), p, sigma2, seed) for seed in range(3))
-            values = [[solve(name, problem).value / p for name in ("exact", "tap", "nmf")] for problem in problems]
-            exact, tap, naive = np.transpose(values)
-            print(f"{sigma2:6} {p:6} {np.abs(tap - exact).mean():16.2e} {(exact - naive).mean():16.4f}")
-
-
-def atom_errors():
-    print("three atoms, p = 1000, n = 2p, sigma2 = 0.25")
-    for seed in range(3):
-        problem = draw(THREE_ATOMS, 1000, 0.25, seed)
-        reference = solve("sis", problem, np.random.default_rng(seed), se=0.02)
-        tap, nmf = ((reference.value - solve(name, problem).value) / 1000 for name in ("tap", "nmf"))
-        print(f"sis {reference.status} ± {reference.se:.3f}; a coordinate, tap errs by {tap:.1e} and nmf by {nmf:.4f}")
-
-
-def coverage():
-    print("coverage of 95% intervals, p = 1000, n = 2p, sigma2 = 0.25, 10 draws")
-    for label, prior in (("normal", normal()), ("uniform", uniform())):
-        problems = (draw(prior, 1000, 0.25, seed) for seed in range(10))
-        shares = [[solve(name, problem).statistics["coverage"] for name in ("tap", "nmf")] for problem in problems]
-        (tap, nmf), (tap_se, nmf_se) = np.mean(shares, axis=0), np.std(shares, axis=0, ddof=1) / np.sqrt(10)
-        print(f"{label:8} tap {tap:.3f} ± {tap_se:.3f}   nmf {nmf:.3f} ± {nmf_se:.3f}")
-
-
 def speed():
     def tap_afresh(problem):
         solve("tap", Problem(problem.setting, problem.data, problem.truth))
@@ -88,7 +60,7 @@ def anova():
             )
 
 
-MEASUREMENTS = {"sphere": sphere_errors, "atoms": atom_errors, "coverage": coverage, "speed": speed, "anova": anova}
+MEASUREMENTS = {"speed": speed, "anova": anova}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(MEASUREMENTS):
