@@ -165,13 +165,12 @@ def _pilot(sampler: Sampler, schedule: Schedule, sweeps: int) -> Plan:
 
 
 def _flaw(sampler: Sampler, plan: Plan, found: Estimate, upper: float) -> str:
-    slack = 5 + (float(plan.pilot.var()) if plan.resample_every else found.spread)
     if found.doubt:
         return found.doubt
-    if upper > found.value + slack:
+    if upper > plan.ceiling(found):
         return f"the reverse run from the true coefficients allows up to {upper - found.value:.3g} more"
     settle = np.append(plan.times, np.ones(4))
-    return contradiction(sampler, found, slack, lambda states: _reverse(sampler, settle, states))
+    return contradiction(sampler, plan, found, lambda states: _reverse(sampler, settle, states))
 
 
 def _reverse(sampler: Sampler, times: Array, states: Array) -> float:

@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from vireg.methods.diagnostics import certified
 from vireg.methods.nmf import mean_field
 from vireg.methods.result import Result
-from vireg.methods.summaries import product_summary
+from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
@@ -32,10 +32,8 @@ class Fit:
 
 
 def ep(problem: Problem) -> Result:
-    fit, setting = problem.shared(propagate), problem.setting
-    statistics, coefficients = product_summary(
-        problem.prior, fit.cavity[0], fit.cavity[1], problem.truth, setting.positions, setting.statistics
-    )
+    fit = problem.shared(propagate)
+    statistics, coefficients = tilted_summary(problem, fit.cavity[0], fit.cavity[1])
     if fit.residual > TOLERANCE:
         note = f"the moments still differ by {fit.residual:.1g} standard deviations; use sis or ais"
         return Result("not_converged", fit.value, note=note)
@@ -65,7 +63,7 @@ def propagate(problem: Problem) -> Fit:
 
 def prior_sites(problem: Problem) -> Array:
     """The sites with the prior's own mean and variance."""
-    return np.outer([problem.prior.mean, 1.0], np.full(problem.p, 1 / (problem.prior.variance or 1.0)))
+    return np.outer([problem.prior.mean, 1.0], np.full(problem.p, problem.prior.precision))
 
 
 def factor(precision: Array, lam: Array) -> Array:
@@ -79,7 +77,7 @@ def factor(precision: Array, lam: Array) -> Array:
 
 
 def _fit(problem: Problem, precision: Array, sites: Array) -> Fit:
-    (g, lam), prior_precision = sites, 1 / (problem.prior.variance or 1.0)
+    (g, lam), prior_precision = sites, problem.prior.precision
     inverse = lapack.dtrtri(factor(precision, lam), lower=True, overwrite_c=True)[0]
     m, s = (inverse @ (problem.h + g)) @ inverse, np.einsum("ij,ij->j", inverse, inverse)
     theta, d = m / s - g, np.maximum(1 / s - lam, 0.0)

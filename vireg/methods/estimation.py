@@ -29,6 +29,10 @@ class Plan:
     resample_every: int = 0
     fewest: float = 0  # chains, however small the error looks
 
+    def ceiling(self, found: Estimate) -> float:
+        """The log weight above which chains are too rare for this run to have counted them."""
+        return found.value + (5 + (float(self.pilot.var()) if self.resample_every else found.spread))
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -92,7 +96,7 @@ def _least_error(problem: Problem, chains: int) -> float:
     return error
 
 
-def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callable[[Array], float]) -> str:
+def contradiction(sampler: Sampler, plan: Plan, found: Estimate, weigh: Callable[[Array], float]) -> str:
     """Evidence from outside the chains that they missed part of the posterior; empty if there is none.
 
     `weigh` gives the log weight that a chain would carry if it ended among the given states. Where that is far above
@@ -105,7 +109,7 @@ def contradiction(sampler: Sampler, found: Estimate, slack: float, weigh: Callab
     for optimum in () if problem.shared(certified) else (best, *best.rivals):
         if optimum.value - found.value > math.log(found.se) or (optimum is best and best.informed):
             states = draw_tilted(sampler.prior, np.tile(optimum.theta, (WIDTH, 1)), problem.d, sampler.rng)
-            if weigh(states) > found.value + slack:
+            if weigh(states) > plan.ceiling(found):
                 return "the chains miss a mode that mean field found"
     return ""
 

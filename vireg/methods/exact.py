@@ -17,7 +17,7 @@ import numpy as np
 from vireg.methods.enumeration import WORST_CONDITION, sum_states, sum_supports
 from vireg.methods.plane import plane_integral
 from vireg.methods.result import Result
-from vireg.methods.summaries import product_summary
+from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Anova, LowRank
 from vireg.model.problem import Problem
@@ -81,10 +81,7 @@ def _is_uncoupled(problem: Problem) -> bool:
 
 def _from_tilts(problem: Problem, log_integral: float, theta: Array, d: Array) -> Result:
     """The result where each coefficient's marginal is a tilted prior."""
-    setting = problem.setting
-    statistics, coefficients = product_summary(
-        problem.prior, theta, d, problem.truth, setting.positions, setting.statistics
-    )
+    statistics, coefficients = tilted_summary(problem, theta, d)
     return Result("ok", float(problem.scales.log_z(log_integral)), statistics=statistics, coefficients=coefficients)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from vireg.compiled.tilts import coordinate_ascent
 from vireg.methods.diagnostics import certified, conditions, gap_bound
 from vireg.methods.result import Result, Status
-from vireg.methods.summaries import product_summary
+from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling
 from vireg.model.priors import Tilt
@@ -54,10 +54,7 @@ def nmf(problem: Problem, checks: bool = True) -> Result:
         if not columns["certified"]:
             found = f"{1 + len(best.rivals)} were found, the best by starting from {best.start}"
             notes.append("the optimum may not be unique; " + (found if best.rivals else "all starts reached this one"))
-    setting = problem.setting
-    statistics, coefficients = product_summary(
-        problem.prior, best.theta, problem.d, problem.truth, setting.positions, setting.statistics
-    )
+    statistics, coefficients = tilted_summary(problem, best.theta, problem.d)
     status: Status = "ok" if best.converged else "not_converged"
     return Result(status, best.value, np.nan, "; ".join(notes), columns, statistics, coefficients)
 

@@ -54,7 +54,7 @@ def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.G
             squares[" " + name] += (theirs[name] - coefficients[name]) ** 2
     errors = {name: np.sqrt(square) for name, square in squares.items()}
     # A coefficient that is nearly always 0 has next to no spread, so judge it by what the data could resolve.
-    spread = np.maximum(coefficients["sd"], (problem.d + 1 / (problem.prior.variance or 1.0)) ** -0.5)
+    spread = np.maximum(coefficients["sd"], (problem.d + problem.prior.precision) ** -0.5)
     ratios = [np.max(errors[" mean"] / spread) / MEAN_ERROR, np.max(errors[" inclusion"]) / INCLUSION_ERROR]
     if problem.truth is not None:
         scale = STATISTIC_ERROR * max(statistics["distance"], float(np.mean(spread**2)))

@@ -57,10 +57,10 @@ def _sample(
     sampler = Sampler(problem, path, rng, threads, budget)
     pilot = sampler.run(ONE_SWEEP, int(np.clip(4000 / problem.p, 4, 32))).log_w
     resample = spread(pilot) > RESAMPLE_ABOVE
-    outcome = sample(sampler, Plan(ONE_SWEEP, pilot, 2 * resample, max(8192 * resample, fewest)), se)
+    plan = Plan(ONE_SWEEP, pilot, 2 * resample, max(8192 * resample, fewest))
+    outcome = sample(sampler, plan, se)
     found = outcome.estimate
-    slack = 5 + (float(pilot.var()) if resample else found.spread)
-    doubt = found.doubt or contradiction(sampler, found, slack, lambda states: _weigh(sampler, states))
+    doubt = found.doubt or contradiction(sampler, plan, found, lambda states: _weigh(sampler, states))
     return to_result(outcome, doubt, "try `ais`, which copes with harder problems", budget, {})
 
 

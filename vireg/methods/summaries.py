@@ -12,12 +12,19 @@ import numpy as np
 
 from vireg.model.arrays import Array, Formula
 from vireg.model.priors import Prior
+from vireg.model.problem import Problem
 
 PROBES = 2**22  # values of b at which a statistic is searched for jumps, over all coordinates
 FINEST = 2**15  # and for any one
 PANELS = 2**15  # even pieces into which the rules are cut besides, over all rules
 _GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)  # of β₀, to see whether a statistic depends on it
 Summary = tuple[dict[str, float], dict[str, Array]]
+
+
+def tilted_summary(problem: Problem, theta: Array, d: Array) -> Summary:
+    """For a problem whose coefficients are taken to follow its prior, tilted by θ and d."""
+    setting = problem.setting
+    return product_summary(problem.prior, theta, d, problem.truth, setting.positions, setting.statistics)
 
 
 def product_summary(

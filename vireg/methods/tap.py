@@ -17,7 +17,7 @@ import numpy as np
 
 from vireg.methods.nmf import Optimum, mean_field
 from vireg.methods.result import Result, Status
-from vireg.methods.summaries import product_summary
+from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling
 from vireg.model.priors import Unresolved
@@ -80,10 +80,7 @@ def tap(problem: Problem) -> Result:
         notes.append(f"Two starts ended at different points; this one, from {winner}, is higher by {lead:.3g} nats.")
     if bound and bound.rivals and not derived:
         notes.append("Mean field has several optima, so there may be modes that no start reached.")
-    setting = problem.setting
-    statistics, coefficients = product_summary(
-        problem.prior, best.theta, best.e, problem.truth, setting.positions, setting.statistics
-    )
+    statistics, coefficients = tilted_summary(problem, best.theta, best.e)
     return Result(
         status,
         problem.scales.log_z(best.value),

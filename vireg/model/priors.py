@@ -67,6 +67,11 @@ class Prior:
     def variance(self) -> float:
         return float(self.tilt(0.0, 0.0).variance)
 
+    @property
+    def precision(self) -> float:
+        """1/variance; for a single atom, 1, since any scale then serves."""
+        return 1 / (self.variance or 1.0)
+
     @cached_property
     def symmetric(self) -> bool:
         """Whether b and −b have one law. Curves are never taken to be."""
