@@ -1,0 +1,24 @@
+"""How a long computation says what it is doing. It calls `report`, and whoever is `listening` decides what to show."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+Listener = Callable[[str], None]
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+def report(text: str) -> None:
+    """Say how far the work is, as in "standard error 0.02, target 0.01". A thread started since is not heard."""
+    if listener := _listener.get():
+        listener(text)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
