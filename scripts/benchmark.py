@@ -31,7 +31,7 @@ from tabulate import tabulate
 from textbook import textbook_cost
 from threadpoolctl import threadpool_limits
 
-from vireg.methods.nmf import ascend
+from vireg.methods.approximate.nmf import ascend
 from vireg.methods.result import SOUND, Result
 from vireg.methods.solve import solve, warm_up
 from vireg.model.families import normal, spike_slab

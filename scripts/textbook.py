@@ -11,8 +11,8 @@ import time
 import numpy as np
 
 from vireg.compiled.sweep import Chains, Swaps, anneal
-from vireg.methods.sampler import workspace
-from vireg.methods.weights import log_mean
+from vireg.methods.sampling.sampler import workspace
+from vireg.methods.sampling.weights import log_mean
 from vireg.model.problem import Problem
 
 CHAINS = 128

@@ -21,8 +21,8 @@ from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 import vireg
-from vireg.methods import ais
-from vireg.methods.sampler import Sampler
+from vireg.methods.sampling import ais
+from vireg.methods.sampling.sampler import Sampler
 from vireg.methods.solve import solve, warm_up
 from vireg.model import designs as d
 from vireg.model import families as f

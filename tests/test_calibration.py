@@ -4,7 +4,7 @@ import calibrate
 import numpy as np
 import pytest
 
-from vireg.methods.sampler import Sampler
+from vireg.methods.sampling.sampler import Sampler
 
 
 def faults(count):

@@ -8,11 +8,10 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from vireg.methods import enumeration
-from vireg.methods import exact as routes
-from vireg.methods.enumeration import sum_states, sum_supports
-from vireg.methods.exact import exact
-from vireg.methods.plane import plane_integral
+from vireg.methods.exact import enumeration, routes
+from vireg.methods.exact.enumeration import sum_states, sum_supports
+from vireg.methods.exact.plane import plane_integral
+from vireg.methods.exact.routes import exact
 from vireg.methods.solve import solve
 from vireg.model import designs
 from vireg.model.couplings import Dense

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from vireg.methods.limit import limit
+from vireg.methods.asymptotic.limit import limit
 from vireg.model.designs import Anova, Bernoulli, Fixed, Gaussian, Spiked
 from vireg.model.families import beta, discrete, laplace, normal, rademacher, sphere, spike_slab, uniform
 from vireg.model.problem import Setting

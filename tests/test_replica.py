@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from vireg.methods.replica import replica
+from vireg.methods.asymptotic.replica import replica
 from vireg.model.designs import Anova, Gaussian
 from vireg.model.families import beta, discrete, normal, rademacher, sphere, spike_slab, uniform
 from vireg.model.problem import Setting

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 
 class Method(NamedTuple):
+    module: str
     revision: int  # rises whenever a change alters the method's numbers
     needs_data: bool = True  # if not, it takes a Setting in place of a Problem
     random: bool = False  # if so, it takes `rng`
@@ -12,12 +13,12 @@ class Method(NamedTuple):
 
 
 METHODS = {
-    "nmf": Method(1, options=("checks",)),
-    "tap": Method(1),
-    "ep": Method(1, matrices=4),
-    "exact": Method(1),
-    "ais": Method(1, random=True, options=("se", "budget", "start")),
-    "sis": Method(1, random=True, options=("se", "budget"), matrices=5),
-    "limit": Method(1, needs_data=False),
-    "replica": Method(1, needs_data=False),
+    "nmf": Method("approximate.nmf", 1, options=("checks",)),
+    "tap": Method("approximate.tap", 1),
+    "ep": Method("approximate.ep", 1, matrices=4),
+    "exact": Method("exact.routes", 1),
+    "ais": Method("sampling.ais", 1, random=True, options=("se", "budget", "start")),
+    "sis": Method("sampling.sis", 1, random=True, options=("se", "budget"), matrices=5),
+    "limit": Method("asymptotic.limit", 1, needs_data=False),
+    "replica": Method("asymptotic.replica", 1, needs_data=False),
 }

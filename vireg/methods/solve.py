@@ -24,11 +24,11 @@ def solve(
     name: str, subject: Problem | Setting, rng: np.random.Generator | None = None, threads: int = 1, **options: Any
 ) -> Result:
     method, spherical = METHODS[name], isinstance(subject.prior, Sphere)
-    function = getattr(import_module(f"vireg.methods.{name}"), name)
+    function = getattr(import_module(f"vireg.methods.{method.module}"), name)
     if not method.needs_data:
         subject = subject.setting if isinstance(subject, Problem) else subject
     elif spherical:
-        function, options = import_module("vireg.methods.sphere").SPHERE.get(name), {}
+        function, options = import_module("vireg.methods.exact.sphere").SPHERE.get(name), {}
         if function is None:
             return Result("skipped", note="it needs a product prior; for the sphere, `exact` gives log Z")
     elif method.matrices and subject.p > LARGEST_DENSE:
@@ -77,7 +77,8 @@ def is_compiled() -> bool:
 @cache
 def warm_up() -> None:
     """Compile or load every kernel, so that no method's time includes that."""
-    from vireg.methods import nmf, sampler
+    from vireg.methods.approximate import nmf
+    from vireg.methods.sampling import sampler
     from vireg.model.families import uniform
     from vireg.model.problem import Data
 

@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.marginals import Marginals
+from vireg.methods.exact.marginals import Marginals
 from vireg.methods.result import Result
 from vireg.model.arrays import Array
 from vireg.model.priors import Unresolved

@@ -14,8 +14,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vireg.methods.enumeration import WORST_CONDITION, sum_states, sum_supports
-from vireg.methods.plane import plane_integral
+from vireg.methods.exact.enumeration import WORST_CONDITION, sum_states, sum_supports
+from vireg.methods.exact.plane import plane_integral
 from vireg.methods.result import Result
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array

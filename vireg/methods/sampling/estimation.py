@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vireg.methods.diagnostics import certified
-from vireg.methods.nmf import mean_field
-from vireg.methods.posterior import Posterior, summarise
+from vireg.methods.approximate.diagnostics import certified
+from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.result import Result
-from vireg.methods.sampler import WIDTH, Sampler, draw_tilted
-from vireg.methods.weights import HEAVY_TAIL, LARGEST_ERROR, Estimate, estimate, log_mean
+from vireg.methods.sampling.posterior import Posterior, summarise
+from vireg.methods.sampling.sampler import WIDTH, Sampler, draw_tilted
+from vireg.methods.sampling.weights import HEAVY_TAIL, LARGEST_ERROR, Estimate, estimate, log_mean
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.nmf import Optimum, mean_field
+from vireg.methods.approximate.nmf import Optimum, mean_field
 from vireg.methods.result import Result, Status
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.continuum import Grid, Levels, Model, Point, Slice
+from vireg.methods.asymptotic.continuum import Grid, Levels, Model, Point, Slice
 from vireg.methods.result import Result, Status
 from vireg.methods.summaries import product_summary
 from vireg.model import quadrature

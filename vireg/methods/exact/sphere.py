@@ -20,10 +20,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.marginals import summarise
+from vireg.methods.approximate.tap import heuristic_note
+from vireg.methods.exact.marginals import summarise
 from vireg.methods.result import Result
 from vireg.methods.summaries import product_summary
-from vireg.methods.tap import heuristic_note
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.families import normal

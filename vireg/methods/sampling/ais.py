@@ -15,12 +15,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from vireg.methods.diagnostics import certified, extreme_eigenvalues
-from vireg.methods.estimation import FEWEST_CHAINS, Plan, contradiction, sample, to_result
-from vireg.methods.nmf import mean_field
+from vireg.methods.approximate.diagnostics import certified, extreme_eigenvalues
+from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.result import Result
-from vireg.methods.sampler import WIDTH, Path, Sampler, default_budget
-from vireg.methods.weights import Estimate, log_mean, spread
+from vireg.methods.sampling.estimation import FEWEST_CHAINS, Plan, contradiction, sample, to_result
+from vireg.methods.sampling.sampler import WIDTH, Path, Sampler, default_budget
+from vireg.methods.sampling.weights import Estimate, log_mean, spread
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Dense
 from vireg.model.problem import Problem

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.marginals import LEFT_OUT, Marginals, summarise
+from vireg.methods.exact.marginals import LEFT_OUT, Marginals, summarise
 from vireg.methods.result import Result
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem

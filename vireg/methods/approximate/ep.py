@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from vireg.methods.diagnostics import certified
-from vireg.methods.nmf import mean_field
+from vireg.methods.approximate.diagnostics import certified
+from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.result import Result
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vireg.compiled.tilts import coordinate_ascent
-from vireg.methods.diagnostics import certified, conditions, gap_bound
+from vireg.methods.approximate.diagnostics import certified, conditions, gap_bound
 from vireg.methods.result import Result, Status
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from vireg.methods.nmf import mean_field, objective
-from vireg.methods.sampler import draw_tilted
+from vireg.methods.approximate.nmf import mean_field, objective
+from vireg.methods.sampling.sampler import draw_tilted
 from vireg.methods.summaries import integrands, moment_terms, with_coverage
 from vireg.model.arrays import Array
 from vireg.model.priors import Unresolved

@@ -17,13 +17,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import cho_solve
 
-from vireg.methods.ais import ais
-from vireg.methods.diagnostics import certified
-from vireg.methods.ep import factor, prior_sites, propagate
-from vireg.methods.estimation import Plan, contradiction, default_target, sample, to_result
+from vireg.methods.approximate.diagnostics import certified
+from vireg.methods.approximate.ep import factor, prior_sites, propagate
 from vireg.methods.result import SOUND, Result, Status
-from vireg.methods.sampler import ONE_SWEEP, Path, Sampler, default_budget
-from vireg.methods.weights import log_mean, spread
+from vireg.methods.sampling.ais import ais
+from vireg.methods.sampling.estimation import Plan, contradiction, default_target, sample, to_result
+from vireg.methods.sampling.sampler import ONE_SWEEP, Path, Sampler, default_budget
+from vireg.methods.sampling.weights import log_mean, spread
 from vireg.model.arrays import Array
 from vireg.model.couplings import Dense
 from vireg.model.problem import Problem

@@ -14,8 +14,8 @@ from threadpoolctl import ThreadpoolController
 
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.sweep import Chains, Swaps, anneal, tilted_draws
-from vireg.methods.nmf import mean_field
-from vireg.methods.weights import Reservoir
+from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.sampling.weights import Reservoir
 from vireg.model.arrays import Array
 from vireg.model.couplings import Blocks, Coupling
 from vireg.model.priors import Prior

@@ -1,0 +1,1 @@
+"""Approximations that optimise: mean field, TAP and expectation propagation."""

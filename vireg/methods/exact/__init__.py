@@ -1,0 +1,1 @@
+"""Log Z by closed form, enumeration or quadrature."""

@@ -1,0 +1,1 @@
+"""Monte Carlo estimates of log Z and of the posterior."""
