@@ -11,6 +11,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array, Formula
 
 LARGEST_RANGE = 1000.0  # of a potential: beyond it, the square roots of its weights underflow
+CLEARANCE = 1e-2  # of a node from 0, over the next node's distance: enough that single precision keeps it off 0
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,18 @@ class Density:
         return below / below[-1], edges
 
     def gauss_rule(self, count: int) -> tuple[Array, Array]:
-        """Nodes and log weights that integrate polynomials of degree under 2·count against a curve."""
+        """Nodes and log weights that integrate polynomials of degree under 2·count against a curve.
+
+        No node lies at 0, where it would pass for a spike. Successive rules interlace, so a longer one clears it.
+        """
+        while True:
+            nodes, log_weights = self._gauss_rule(count)
+            nearest, second = np.sort(np.abs(nodes))[:2]
+            if nearest > CLEARANCE * second or not self.low < 0 < self.high:
+                return off_zero(nodes, self.low + self.high), log_weights
+            count += 1
+
+    def _gauss_rule(self, count: int) -> tuple[Array, Array]:
         from scipy.linalg import eigvalsh_tridiagonal
 
         diagonal, beside = self._recurrence(count)
@@ -130,6 +142,11 @@ class Potential(Density):
             beside[k] = np.linalg.norm(after)
             before, now = now, after / beside[k]
         return diagonal, beside[:-1]
+
+
+def off_zero(b: Array, side: Array | float) -> Array:
+    """Points of a continuous law, with those that rounding put at 0 moved just to this side of it."""
+    return np.where(b == 0, np.copysign(np.finfo(float).tiny, side), b)
 
 
 @lru_cache(maxsize=32)

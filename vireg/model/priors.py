@@ -14,7 +14,7 @@ import numpy as np
 
 from vireg.compiled.windows import DEPTH, NODES, WEIGHTS, window
 from vireg.model.arrays import Array
-from vireg.model.densities import Density
+from vireg.model.densities import Density, off_zero
 
 MOST_NODES = 2048  # that a curve may become
 
@@ -86,7 +86,7 @@ class Prior:
         chosen = np.searchsorted(below / below[-1], choice, side="right")
         b = np.append(self.values, np.zeros(len(parts)))[chosen]
         for k, part in enumerate(parts, len(self.values)):
-            b[chosen == k] = part.quantile(u[chosen == k])
+            b[chosen == k] = off_zero(part.quantile(u[chosen == k]), part.high if part.low == 0 else -1)
         return b
 
     def tilt(self, theta: Any, d: Any) -> Tilt:
@@ -142,7 +142,7 @@ class Prior:
             shape = (*x.shape[:-2], x.shape[-2] * x.shape[-1])
             with np.errstate(divide="ignore"):
                 heights.append((height + np.log(right - left) + np.log(weights)).reshape(shape))
-            points.append((peak + x).reshape(shape))
+            points.append(off_zero(peak + x, peak + (left + right) / 2).reshape(shape))
         height = np.concatenate(heights, axis=-1)
         top = height.max(-1, keepdims=True)
         weights = np.exp(height - top)

@@ -99,13 +99,20 @@ NOT_A_NUMBER: dict[str, Any] = {
 }
 
 
+def _bound(default: float) -> Any:
+    return lambda value: fields.bound(value, default)
+
+
 def _prior_section(kind: str) -> type[PriorSection]:
     keys: dict[str, Any] = {}
     for key, parameter in inspect.signature(PRIORS[kind]).parameters.items():
         default = ... if parameter.default is parameter.empty else parameter.default
+        annotation = NOT_A_NUMBER.get(key, Number)
+        if key in ("low", "high"):
+            annotation = Annotated[float, PlainValidator(_bound(parameter.default))]
         if isinstance(default, int | float):
             default = float(default) if math.isfinite(default) else None
-        keys[key] = (NOT_A_NUMBER.get(key, Number), default)
+        keys[key] = (annotation, default)
     return create_model(kind, __base__=PriorSection, **keys)
 
 

@@ -114,7 +114,7 @@ def formula(value: Any, *variables: str) -> Expression:
     if re.fullmatch(r"[-+]?[0-9][0-9.]*( ?, ?[0-9.]+)+", text):
         raise wrong(value, "one number", "Write a decimal point, and no separator between thousands.")
     if text.lower().strip("+-.") in ("nan", "inf", "infinity"):
-        raise wrong(value, "finite", "For no bound, leave the key out.")
+        raise wrong(value, "finite")
     if text.lower() in ("", "true", "false", "yes", "no", "on", "off"):
         raise wrong(value, "a number", "Write it in digits.")
     if DECIMAL.fullmatch(text):
@@ -138,6 +138,16 @@ def number(value: Any) -> float:
     """A finite number, which may be written as arithmetic: 1/3, sqrt(0.1)."""
     plain = type(value) is float or (isinstance(value, str) and DECIMAL.fullmatch(value))
     return float(value) + 0.0 if plain and abs(float(value)) <= LARGEST else constant(formula(value))  # + 0.0: no -0.0
+
+
+def bound(value: Any, default: float) -> float:
+    """An end of an interval. Leaving the key out stands for infinity only where that is the default."""
+    spelled = re.fullmatch(r"([-+]?)\.?inf(inity)?", str(value).strip().lower())
+    if spelled is None:
+        return number(value)
+    if float(f"{spelled[1]}inf") == default:
+        raise wrong(value, "finite", "For no bound, leave the key out.")
+    raise wrong(value, "finite", "Give a number beyond which the prior has no mass that matters.")
 
 
 def positive(value: Any) -> float:
