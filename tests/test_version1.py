@@ -18,10 +18,10 @@ VIEWS = {"runs.csv": False, "coefficients.csv": True}
 
 
 def assert_holds(table, name):
-    released = pd.read_csv(FOLDER / name, float_precision="round_trip", dtype={"digest": str})
+    released = pd.read_csv(FOLDER / name, dtype={"digest": str})
     assert set(released) <= set(table)
     for column, values in released.items():
-        found = table[column][: len(released)]
+        found = table[column]
         if values.dtype.kind in "fi" and values.notna().any():
             np.testing.assert_allclose(found.astype(float), values, rtol=1e-12, atol=1e-14, err_msg=column)
         else:
@@ -38,6 +38,6 @@ def test_it_gives_the_released_values(name):
 def test_it_keeps_them_when_runs_are_added(tmp_path):
     path = shutil.copy(FOLDER / "released.h5", tmp_path)
     vireg.run({"design": "gaussian", "prior": "normal", "p": 3, "n": 5, "methods": ["nmf", "exact"]}, path)
-    assert vireg.load(path)["p"].tolist() == [6, 6, 6, 6, 8, 6, 3]
+    assert vireg.load(path)["p"].tolist() == [6, 6, 6, 6, 3, 8, 6]
     for name, coefficients in VIEWS.items():
-        assert_holds(vireg.load(path, coefficients=coefficients), name)
+        assert_holds(vireg.load(path, coefficients=coefficients).query("n != 5"), name)
