@@ -1,6 +1,6 @@
-# Correlated Gaussian rows: gap/p falls only if the correlation fades (Mukherjee & Sen, Corollary 10)
+# Correlated Gaussian rows: gap/p falls if the correlation fades (Mukherjee & Sen, Corollary 10)
 #
-# The corollary needs tr(Γ_off²) = o(p). For a covariance of your own: design: {kind: gaussian, covariance: FILE}
+# The corollary assumes tr(Γ_off²) = o(p). For your own covariance: design: {kind: gaussian, covariance: FILE}
 
 design: {kind: gaussian, correlation: 2/sqrt(p)}   # Γ_ij = correlation^|i − j|
 prior: uniform

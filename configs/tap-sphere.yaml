@@ -1,4 +1,6 @@
-# On the sphere with n = 2p, TAP's error per coordinate vanishes and mean field's does not (Qiu & Sen, Theorem 1)
+# On the sphere with n = 2p, TAP's error per coordinate vanishes and mean field's does not
+#
+# Qiu & Sen prove it for large σ² (Theorem 1), and Yu & Liu (arXiv:2506.20768) for every σ².
 
 design: gaussian
 prior: sphere                             # uniform on the sphere of radius √p

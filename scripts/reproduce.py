@@ -29,25 +29,27 @@ TAP = "--columns gap_per_p,tap_abs_error_per_p"
 class Study(NamedTuple):
     report: str  # options of `vireg report`
     figures: dict[str, str]  # options of `vireg plot`, by the figure's name
+    tabled: bool = True  # whether the page shows the table, which it need not where a figure says the same
 
 
 STUDIES = {
-    "regimes": Study("--rate gap_per_p", {"regimes": ""}),
+    "regimes": Study("--rate gap_per_p", {"regimes": ""}, tabled=False),
     "fixed-design": Study("--columns gap,gap_per_p,tr_a2_per_p,a_norm,a_row_sum", {}),
-    "correlated": Study("--columns gap_per_p,tr_a2_per_p,a_norm", {"correlated": ""}),
+    "correlated": Study("--columns gap_per_p,tr_a2_per_p,a_norm", {"correlated": ""}, tabled=False),
     "sparse": Study("--columns gap_per_p,conditional_gap_per_p,tr_a2_per_p,a_norm --rate gap_per_p", {}),
     "spiked": Study(f"{LIMIT},post_distance,limit_distance", {"spiked": "", "spiked-coefficients": "--coefficients"}),
     "iid": Study("--columns log_z_per_p,limit,post_sign_errors,nmf_sign_errors,limit_sign_errors", {}),
     "bernoulli": Study(f"{LIMIT},post_zeros,limit_zeros", {"bernoulli": ""}),
     "anova": Study(f"{LIMIT},post_zeros,limit_zeros", {"anova": ""}),
     "fractional": Study("--columns gap_per_p,post_mse,limit_mse", {}),
-    "tap-sphere": Study(f"{TAP},free_energy,replica", {"tap-sphere": ""}),
-    "tap-priors": Study(f"{TAP},free_energy,replica", {"tap-priors": ""}),
+    "tap-sphere": Study(f"{TAP},free_energy,replica", {"tap-sphere": ""}, tabled=False),
+    "tap-priors": Study(f"{TAP},free_energy,replica", {"tap-priors": ""}, tabled=False),
     "tap-coverage": Study("--columns nmf_coverage,tap_coverage,post_coverage", {"tap-coefficients": "--coefficients"}),
-    "tap-passage": Study(TAP, {"tap-passage": "--x n_per_p"}),
+    "tap-passage": Study(TAP, {"tap-passage": "--x n_per_p"}, tabled=False),
     "hard-phase": Study(
         "--columns replica_mse,replica_amp_mse,tap_mse",
         {"hard-phase": "--x n_per_p --y tap_mse,replica_mse,replica_amp_mse"},
+        tabled=False,
     ),
 }
 
@@ -83,7 +85,7 @@ def publish(folder: Path, docs: Path, replicates: int, provenance: str) -> None:
             image = Image.open(folder / f"{figure}.png").convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
             image.save(docs / "figures" / f"{figure}.png", optimize=True)
         images = " ".join(f'<img src="figures/{figure}.png" width="340" alt="{figure}">' for figure in study.figures)
-        table = (folder / f"{name}.md").read_text(encoding="utf-8").strip()
+        table = (folder / f"{name}.md").read_text(encoding="utf-8").strip() if study.tabled else ""
         parts[name] = "\n\n".join(filter(None, [commands, table, images]))
 
     def fill(match: re.Match[str]) -> str:

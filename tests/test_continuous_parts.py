@@ -36,7 +36,7 @@ def test_a_slab_adds_nothing_to_the_spike(slab, method):
 def test_a_continuous_prior_has_no_zeros_under_any_method(slab):
     methods = ["nmf", "tap", "ep", "exact", "ais", "sis"]
     config = {"design": "anova", "p": 6, "prior": SLABS[slab][0], "sigma2": 0.1, "methods": methods}
-    (row,) = vireg.run(config | {"statistics": {"nil": "b == 0"}}).to_dict("records")
+    row = vireg.run(config | {"statistics": {"nil": "b == 0"}}).iloc[0].dropna()
     zeros = {name: value for name, value in row.items() if name.endswith(("_zeros", "_nil"))}
     assert {"nmf_zeros", "tap_zeros", "ep_zeros", "post_zeros", "post_nil"} <= zeros.keys()
     assert zeros == pytest.approx(dict.fromkeys(zeros, 0), abs=1e-12)
