@@ -11,6 +11,7 @@ from vireg.compiled import BLOCK
 from vireg.model.arrays import Array
 
 LARGEST_DENSE = 12_000  # the largest p at which a p × p matrix (1.2 GB) is formed from a cheaper coupling
+SKETCH = 128  # dimensions in which to compare longer columns, which blurs a correlation by 0.09 at most
 
 
 class Rows(NamedTuple):
@@ -57,6 +58,15 @@ class Coupling(ABC):
     def part(self, rows: Any) -> Array:
         """These rows (a slice or an index array), dense."""
 
+    @abstractmethod
+    def square(self, index: Array) -> Array:
+        """The entries among the coordinates along the last axis of `index`, as a new array."""
+
+    def closest(self, scale: Array, count: int) -> tuple[Array, Array]:
+        """The columns and values of the `count` largest entries in each row of diag(scale) C diag(scale), in order."""
+        found = [_largest(strip * scale * scale[rows, None], count) for rows, strip in self.strips()]
+        return _or_itself(*map(np.vstack, zip(*found, strict=True)))
+
     def dense(self) -> Array:
         """Not to be written to."""
         return self.part(slice(None))
@@ -87,6 +97,11 @@ class Dense(Coupling):
     def part(self, rows: Any) -> Array:
         return self.matrix[rows]
 
+    def square(self, index: Array) -> Array:
+        if index.ndim == 1:
+            return self.matrix.take(index, 0).take(index, 1)
+        return self.matrix[index[..., None], index[..., None, :]]
+
     def rows(self) -> Rows:
         return Rows(self.matrix, _empty(float), 1.0, np.zeros(self.p), *_no_entries(self.p))
 
@@ -114,6 +129,21 @@ class Sparse(Coupling):
 
     def part(self, rows: Any) -> Array:
         return self.matrix[rows].toarray()
+
+    def square(self, index: Array) -> Array:
+        if index.ndim == 1:
+            return self.matrix[index][:, index].toarray()
+        rows, columns = np.broadcast_arrays(index[..., None], index[..., None, :])
+        return np.asarray(self.matrix[rows.ravel(), columns.ravel()] if index.size else ()).reshape(rows.shape)
+
+    def closest(self, scale: Array, count: int) -> tuple[Array, Array]:
+        starts, columns, values = self._entries(float)
+        rows = np.repeat(np.arange(self.p), np.diff(starts))
+        values = values * scale[rows] * scale[columns]
+        order = np.argsort(rows - np.abs(values) / 2, kind="stable")  # within each row, since they are correlations
+        places = starts[:-1, None] + np.arange(count)
+        chosen = np.append(order, -1)[np.where(places < starts[1:, None], places, -1)]
+        return _or_itself(np.append(columns, 0)[chosen], np.append(values, 0.0)[chosen])
 
     def powers(self, power: int, v: Array) -> Array:
         return self._with(np.abs(self.matrix.data) ** power) @ v
@@ -148,6 +178,32 @@ class LowRank(Coupling):
         strip *= self.factor
         strip[np.arange(len(strip)), np.arange(self.p)[rows]] = 0.0
         return strip
+
+    def square(self, index: Array) -> Array:
+        if (
+            index.ndim > 1 and index.size * self.left.shape[1] > 2**20 and len(index) > 1
+        ):  # in pieces that fit the cache
+            return np.concatenate([self.square(half) for half in np.array_split(index, 2)])
+        entries = self.left[index] @ self.right[index].swapaxes(-1, -2)
+        return np.where(index[..., None] == index[..., None, :], 0.0, self.factor * entries)
+
+    def closest(self, scale: Array, count: int) -> tuple[Array, Array]:
+        """If the rows are many and long, the candidates come from a random projection of them."""
+        if self.p <= LARGEST_DENSE:
+            return super().closest(scale, count)
+        sketch = self.left
+        if sketch.shape[1] > SKETCH:
+            sketch = sketch @ np.random.default_rng(0).standard_normal((sketch.shape[1], SKETCH))
+        sketch = (sketch / (np.linalg.norm(sketch, axis=1, keepdims=True) + 1e-300)).astype(np.float32)
+        found = []
+        for rows in np.array_split(np.arange(self.p), self.p // BLOCK):
+            cosines = sketch[rows] @ sketch.T
+            cosines[np.arange(len(rows)), rows] = 0.0
+            columns = _largest(cosines, 2 * count)[0]
+            entries = np.vecdot(self.right[columns], self.left[rows, None]) * (columns != rows[:, None])
+            places, values = _largest(self.factor * entries * scale[columns] * scale[rows, None], count)
+            found.append((np.take_along_axis(columns, places, 1), values))
+        return _or_itself(*map(np.vstack, zip(*found, strict=True)))
 
     @cached_property
     def _formed(self) -> Dense:
@@ -194,8 +250,28 @@ class Anova(LowRank):
     def compact(self) -> Coupling:
         return self
 
+    def closest(self, scale: Array, count: int) -> tuple[Array, Array]:
+        """Every entry is as large as any other, so each column takes those that follow its own in the other half."""
+        own, half = np.arange(self.p)[:, None], self.p // 2
+        columns = (own + np.arange(min(count, half))) % half + half * (own < half)
+        return columns, self.strength * scale[own] * scale[columns]
+
     def powers(self, power: int, v: Array) -> Array:
         return abs(self.strength) ** power * (self.left @ (self.right.T @ v))
+
+
+def _largest(strip: Array, count: int) -> tuple[Array, Array]:
+    """The places and values of each row's largest entries in size, in order."""
+    sizes = np.abs(strip)
+    places = np.argpartition(sizes, -max(count, 1), axis=1)[:, sizes.shape[1] - count :]
+    places.sort(axis=1)  # so that ties go the same way everywhere
+    order = np.argsort(-np.take_along_axis(sizes, places, 1).round(9), axis=1, kind="stable")
+    places = np.take_along_axis(places, order, 1)
+    return places, np.take_along_axis(strip, places, 1)
+
+
+def _or_itself(columns: Array, values: Array) -> tuple[Array, Array]:
+    return np.where(values == 0, np.arange(len(columns))[:, None], columns), values
 
 
 def _empty(dtype: Any) -> Array:
