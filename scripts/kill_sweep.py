@@ -9,6 +9,7 @@ then started again. Whenever it gets to its end, its numbers must equal an unbro
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -34,7 +35,12 @@ CONFIG = {
 def start(config: Path, out: Path, *options: str, **keywords) -> subprocess.Popen:
     """`vireg sweep`, in a session of its own so that its workers can be told from other processes."""
     command = [sys.executable, "-m", "vireg", "sweep", str(config), "-o", str(out), *options]
-    return subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True, **keywords)
+    # A shell starts background jobs with Ctrl-C ignored. A child inherits that, but not a handler.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return subprocess.Popen(command, start_new_session=True, stderr=subprocess.PIPE, text=True, **keywords)
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def survivors(sweep: subprocess.Popen, patience: float = 10) -> list[int]:

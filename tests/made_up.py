@@ -30,7 +30,7 @@ def outcome(run, value=1.0, status="ok"):
 
 def save(path, run, outcome, asked=1.0):
     """As a sweep does when a run ends."""
-    parts.save(parts.folder(path), ledger.answered(run, outcome, asked, json.dumps({"vireg": "0.1.0"})))
+    parts.save(path, ledger.answered(run, outcome, asked, json.dumps({"vireg": "0.1.0"})))
 
 
 def fill(path, runs, value=1.0, asked=1.0, status="ok"):

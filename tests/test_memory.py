@@ -1,9 +1,10 @@
-"""The memory limit, read from made-up control groups."""
+"""The limits on memory and cores, read from made-up control groups."""
 
 import pytest
 
 from vireg.errors import InputError
-from vireg.study import memory
+from vireg.study import cgroups, memory
+from vireg.study.compute.workers import usable_cores
 from vireg.study.config import parse
 
 
@@ -16,16 +17,36 @@ from vireg.study.config import parse
         (None, {}, []),
     ],
 )
-def test_limits_are_found_on_the_group_and_above_it(tmp_path, groups, files, limits):
+def test_limits_are_found_on_the_group_and_above_it(tmp_path, monkeypatch, groups, files, limits):
+    lay_out(tmp_path, monkeypatch, groups, files)
+    assert cgroups.memory_limits() == limits
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/job/step", {"job/step/cpu.max": "max 100000", "job/cpu.max": "250000 100000"}, 3),
+        ("0::/", {"cpu.max": "50000 100000"}, 1),
+        ("5:cpu,cpuacct:/docker/1f", {"cpu/cpu.cfs_quota_us": "200000", "cpu/cpu.cfs_period_us": "100000"}, 2),
+        ("5:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_a_cpu_quota_limits_the_cores(tmp_path, monkeypatch, groups, files, cores):
+    lay_out(tmp_path, monkeypatch, groups, files)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: range(64), raising=False)
+    assert (usable_cores(None), usable_cores(1)) == (cores, 1)
+
+
+def lay_out(tmp_path, monkeypatch, groups, files):
+    monkeypatch.setattr(cgroups, "ROOT", tmp_path)
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | ({"proc/self/cgroup": groups} if groups else {})).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert memory.cgroup_limits(tmp_path) == limits
 
 
 def test_the_refusal_and_the_scheduler_honour_a_limit(monkeypatch):
-    monkeypatch.setattr(memory, "cgroup_limits", lambda root: [10**9])
+    monkeypatch.setattr(cgroups, "memory_limits", lambda: [10**9])
     monkeypatch.setattr(memory, "total_memory", memory.total_memory.__wrapped__)
     study = parse({"design": "gaussian", "prior": "uniform", "p": 20_000, "n": 40_000})
     with pytest.raises(InputError, match=r"p: p = 20,000 needs .* this job or container may use 1\.0 GB\. Lower p"):

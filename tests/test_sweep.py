@@ -70,18 +70,18 @@ def two_cores(monkeypatch):
 @pytest.fixture
 def computed(monkeypatch):
     """The p, replicate and method of what this process computes."""
-    seen, compute = [], workers.compute
+    seen, compute = [], workers.outcomes
 
     def watched(run, threads):
         seen.extend((run.config["p"], run.replicate, task.method) for task in run.tasks)
         return compute(run, threads)
 
-    monkeypatch.setattr(workers, "compute", watched)
+    monkeypatch.setattr(workers, "outcomes", watched)
     return seen
 
 
 def on_save(monkeypatch, count, action):
-    """Do something just before the given run is saved."""
+    """Do something just before the given result is saved."""
     calls, save = iter(range(1, 10**6)), parts.save
 
     def hooked(*arguments):
@@ -123,12 +123,12 @@ def test_a_swept_option_shares_the_other_methods(path, computed):
 
 
 def test_only_the_method_that_failed_is_retried(path, unbroken, computed, monkeypatch):
-    def failing(run, threads, compute=workers.compute):
-        outcome = compute(run, threads)
-        return replace(outcome, results=outcome.results | {run.tasks[1].key: Result("failed")})
+    def failing(run, threads, outcomes=workers.outcomes):
+        nmf, ais = outcomes(run, threads)
+        return nmf, replace(ais, results={run.tasks[1].key: Result("failed")})
 
     with monkeypatch.context() as patch:
-        patch.setattr(workers, "compute", failing)
+        patch.setattr(workers, "outcomes", failing)
         assert sweep.execute(plan(), path, jobs=1) == (12, 0, 12)
     computed.clear()
     assert sweep.execute(plan(), path, jobs=1) == (12, 0, 0)
@@ -140,7 +140,7 @@ def test_a_full_disk_stops_the_sweep_and_a_rerun_completes_it(path, unbroken, mo
     def full():
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    on_save(monkeypatch, 6, full)
+    on_save(monkeypatch, 11, full)
     with pytest.raises(OSError, match=r"No space left.* 5 of 12 runs are finished.*again"):
         sweep.execute(plan(), path, jobs=1)
     assert sweep.execute(plan(), path, jobs=1) == (7, 5, 0)
@@ -212,7 +212,7 @@ def pretend(monkeypatch, two_cores):
                 del running[run.key]
             if run.config["p"] == 13:
                 raise EOFError
-            return workers.Finished(made_up.outcome(run), {})
+            yield workers.Finished(made_up.outcome(run), {})
 
         stop = restart = staticmethod(lambda: -9)
 
@@ -281,10 +281,10 @@ def test_two_workers_give_equal_numbers_from_a_read_only_install_with_an_empty_c
 def test_blas_gets_no_more_threads_than_the_run(path, monkeypatch):
     def watched(run, threads):
         counts.update(library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas")
-        return made_up.outcome(run)
+        yield made_up.outcome(run)
 
     counts = set()
-    monkeypatch.setattr(workers, "compute", watched)
+    monkeypatch.setattr(workers, "outcomes", watched)
     with threadpool_limits(2):
         sweep.execute([made_up.run()], path, jobs=1)
     assert counts <= {1}
@@ -298,7 +298,7 @@ def test_kills_and_ctrl_c_keep_finished_runs_and_leave_no_worker(path, unbroken)
             command = start(file, path, "--jobs", "2")
             stack.callback(command.kill)
             before = set(parts.listed(parts.folder(path)))
-            until(lambda before=before: len(set(parts.listed(parts.folder(path))) - before) > 2)
+            until(lambda before=before: len(set(parts.listed(parts.folder(path))) - before) > 5)
             if stop == signal.SIGKILL:
                 kill(command, path)
                 continue
@@ -324,7 +324,8 @@ def test_the_examples_in_the_docs_run(tmp_path, monkeypatch):
 
 
 def test_the_compiling_line_says_if_the_kernels_cannot_be_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(sweep, "cache_folder", lambda: tmp_path / "cache" / "vireg" / "0")
+    monkeypatch.setattr("vireg.compiled.cache_folder", lambda: tmp_path / "cache" / "vireg" / "0")
     assert "only once" in sweep._compiling()
+    shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()
     assert "every time" in sweep._compiling()

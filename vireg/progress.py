@@ -22,3 +22,12 @@ def listening(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+@contextmanager
+def doing(name: str) -> Iterator[None]:
+    """Report a stage of the work, and put its name before all that is reported within it."""
+    outer = _listener.get() or (lambda text: None)
+    outer(name)
+    with listening(lambda text: outer(f"{name}: {text}")):
+        yield

@@ -4,7 +4,6 @@ numba notices a change only in a cached function's own file, and would run stale
 folder is therefore named by a hash of this whole package.
 """
 
-import contextlib
 import hashlib
 import os
 import sys
@@ -27,18 +26,31 @@ def cache_folder() -> Path:
     return Path(base, "vireg", digest.hexdigest()[:16])
 
 
+def can_keep() -> bool:
+    """Whether kernels can be saved. Only trying tells, since on Windows `os.access` passes every folder."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        (cache_folder() / "writable").write_bytes(b"")
+    except OSError:
+        return False
+    return True
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached if the folder can be written."""
     import numba
 
-    with contextlib.suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
-    config: Any = numba.config
-    users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
-    try:
-        return numba.njit(nogil=True, cache=os.access(cache_folder(), os.W_OK), **_OPTIONS)(function)
-    finally:
-        config.CACHE_DIR = users_folder
+    from vireg.compiled.keeping import MendingCache
+
+    compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    if can_keep():
+        config: Any = numba.config
+        users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())
+        try:
+            compiled._cache = MendingCache(function)  # as `cache=True` does with numba's own class
+        finally:
+            config.CACHE_DIR = users_folder
+    return compiled
 
 
 def routine(function: Callable[..., Any], inline: bool = False) -> Any:

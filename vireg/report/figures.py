@@ -11,6 +11,7 @@ import matplotlib
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -166,13 +167,17 @@ def _y_axis(ax: Axes, panel: Panel, values: Array) -> None:
         ax.set_ylabel(label(panel.names[0]))
     if len(values) and values.min() > 0 and (panel.sizes or values.max() > 30 * values.min()):
         ax.set_yscale("log")
-        if values.max() < 50 * values.min():  # too few decades to read the scale from
-            wide = values.max() > 6 * values.min()
-            ax.yaxis.set_major_locator(
-                ticker.LogLocator(subs=(1, 2, 5)) if wide else ticker.MaxNLocator(5, steps=[1, 2, 5])
-            )
-            ax.yaxis.set_major_formatter("{x:g}")
-            ax.yaxis.set_minor_formatter(ticker.NullFormatter())
+        _log_ticks(ax.yaxis, values.max() / values.min())
+
+
+def _log_ticks(axis: Axis, ratio: float) -> None:
+    """A few round numbers, where there are too few decades to read the scale from."""
+    if ratio < 50:
+        axis.set_major_locator(
+            ticker.LogLocator(subs=(1, 2, 5)) if ratio > 6 else ticker.MaxNLocator(4, steps=[1, 2, 5])
+        )
+        axis.set_major_formatter("{x:.8g}")
+    axis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None:
@@ -188,6 +193,8 @@ def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None
         if len(ticks) <= 7 and (steps > steps.sum() / 9).all():  # few enough, and far enough apart, to name each
             ax.set_xticks(ticks, [f"{tick:.6g}" for tick in ticks])
             ax.xaxis.set_minor_locator(ticker.NullLocator())
+        else:
+            _log_ticks(ax.xaxis, ticks[-1] / ticks[0])
 
 
 def _folded(text: str, width: int) -> str:

@@ -4,12 +4,12 @@ Users' text stays text in each: nothing in a name or a note can become markup, a
 """
 
 import csv
-import io
 import json
 import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,18 +167,22 @@ def _plain(column: Array) -> list[Any]:
     return list(np.where(np.isfinite(column), column, np.array(None)).tolist())
 
 
+# Where a spreadsheet may begin a cell, whatever its separator, and what it would then run as a formula.
+FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@])|^(?= *[\t\r\n])""")
+
+
 def _not_formula(value: Any) -> Any:
-    """A spreadsheet runs a cell that starts with one of these signs, unless an apostrophe comes first."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else value
+    """An apostrophe before a formula keeps it text."""
+    return FORMULA.sub("'", value) if isinstance(value, str) else value
 
 
 def to_csv(columns: dict[str, Array]) -> str:
     cells = (map(_not_formula, column) if column.dtype == object else _plain(column) for column in columns.values())
-    out = io.StringIO()
-    writer = csv.writer(out, lineterminator="\n")
+    lines: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=lines.append))  # with its own CRLF, or it would leave a CR unquoted
     writer.writerow(map(_not_formula, columns))
     writer.writerows(zip(*cells, strict=True))
-    return out.getvalue()
+    return "".join(line.removesuffix("\r\n") + "\n" for line in lines)
 
 
 def to_json(columns: dict[str, Array]) -> str:

@@ -7,6 +7,8 @@ PANEL_HEIGHT = 2.0
 COLOURS = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00")  # Okabe & Ito's, for colour-blind readers
 MARKERS = "os^Dv<>PX*hp"
 STYLE: Any = {
+    "text.usetex": False,  # labels are plain text, which LaTeX would stumble on even where it is installed
+    "text.parse_math": True,  # which `literal` and the ticks of log axes rely on
     "font.size": 8,
     "axes.titlesize": 7,
     "legend.fontsize": 7,

@@ -1,20 +1,16 @@
-"""How much memory this process may use: the machine's, or less in a container or a batch job.
+"""How much memory this process may use: the machine's, or less in a container or a batch job."""
 
-Docker, Kubernetes and Slurm all set their limit on a Linux control group, and kill the process that passes it.
-"""
-
-from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import psutil
 
 from vireg.errors import InputError
+from vireg.study import cgroups
 
 
 @cache
 def total_memory() -> int:
-    return min([psutil.virtual_memory().total, *cgroup_limits(Path("/"))])
+    return min([psutil.virtual_memory().total, *cgroups.memory_limits()])
 
 
 def available_memory() -> int:
@@ -27,17 +23,3 @@ def require_memory(size: float, purpose: str, key: str | None = None, remedy: st
         owner = "machine has" if total == psutil.virtual_memory().total else "job or container may use"
         shortage = f"{purpose} needs about {size / 1e9:,.1f} GB of memory, and this {owner} {total / 1e9:,.1f} GB."
         raise InputError(f"{shortage} {remedy}".strip(), key)
-
-
-def cgroup_limits(root: Path) -> list[int]:
-    """The limits on this process's group and on those above it, under either version of control groups."""
-    limits = []
-    with suppress(OSError):  # not Linux
-        for line in (root / "proc/self/cgroup").read_text().splitlines():
-            _, controllers, group = line.split(":", 2)
-            if controllers in ("", "memory"):
-                name = "memory.limit_in_bytes" if controllers else "memory.max"
-                for folder in (own := Path(group.lstrip("/")), *own.parents):
-                    with suppress(OSError, ValueError):  # a container sees only the top; no limit is spelled `max`
-                        limits.append(int((root / "sys/fs/cgroup" / controllers / folder / name).read_text()))
-    return limits

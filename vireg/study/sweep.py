@@ -1,29 +1,26 @@
 """Compute what a results file lacks, and add it. `vireg run` is a sweep of one setting."""
 
 import json
-import os
 import sys
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tqdm import tqdm
-
-from vireg.compiled import cache_folder
+from vireg.compiled import cache_folder, can_keep
 from vireg.errors import InputError
 from vireg.methods import solve
 from vireg.study import store
-from vireg.study.compute import cluster, workers
+from vireg.study.compute import bar, cluster, workers
 from vireg.study.records import Run
-from vireg.study.store import ledger, parts
+from vireg.study.store import ledger, parts, sharing
 
 Shard = tuple[int, int]  # I of N, counted from 1
-QUICK_MERGE = 2000  # a stopped sweep leaves more parts than this for the next command to merge
+QUICK_MERGE = 2000  # a stopped sweep leaves the parts of more runs than this for the next command to merge
 
 
 class Tally(NamedTuple):
@@ -43,22 +40,24 @@ def execute(
     progress: bool = False,
 ) -> Tally:
     """Use `jobs` cores, or a Dask scheduler. An interrupt or an OSError comes out saying how to go on."""
-    path, runs, asked = Path(path), select(runs, shard), time.time()
+    path, own, asked = Path(path), select(runs, shard), time.time()
+    say = _tell if progress else _ignore
     _check(path, jobs)
     with ExitStack() as stack:
         client = None if scheduler is None else stack.enter_context(cluster.connect(scheduler))
-        if client and progress and not client.nthreads():
-            print(f"Waiting for workers to join {scheduler}.", file=sys.stderr)
+        if client and not client.nthreads():
+            say(f"Waiting for workers to join {scheduler}.")
         try:
-            held = store.merge(path, ledger.requested(runs, asked))
+            stack.enter_context(sharing.claim(path, asked))
+            held = store.merge(path, ledger.requested(own, asked), wanted=runs, say=say)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror or error}") from error
-        todo = missing(runs, ledger.settled(held))
+        todo = missing(own, ledger.settled(held))
         if todo and progress and not client and not solve.is_compiled():
-            print(_compiling(), file=sys.stderr)
+            say(_compiling())
         stream = cluster.stream(todo, client) if client else workers.stream(todo, jobs)
-        failed = _collect(stream, todo, path, asked, progress) if todo else 0
-    return Tally(len(todo), len(runs) - len(todo), failed)
+        failed = _collect(stream, todo, path, asked, say, progress and sys.stderr.isatty()) if todo else 0
+    return Tally(len(todo), len(own) - len(todo), failed)
 
 
 def dry_run(runs: Sequence[Run], path: str | Path, jobs: int | None = None, shard: Shard | None = None) -> str:
@@ -117,48 +116,56 @@ def missing(runs: Sequence[Run], settled: set[tuple[str, str]]) -> list[Run]:
     return sorted(todo, key=lambda run: -run.work)
 
 
-def _collect(stream: workers.Stream, todo: list[Run], path: Path, asked: float, progress: bool) -> int:
-    """Save each run as it ends, then merge. Returns how many failed."""
-    folder, saved, failed = parts.folder(path), 0, 0
+def _collect(
+    stream: workers.Stream, todo: list[Run], path: Path, asked: float, say: Callable[[str], None], with_bar: bool
+) -> int:
+    """Save each result as it comes, then merge. Returns how many runs had a method that failed."""
+    awaited = {(run.key, task.key): place for place, run in enumerate(todo) for task in run.tasks}
+    folder, saved, failed = parts.folder(path), 0, set()
     try:
-        with closing(stream), _bar(todo, shown=progress and sys.stderr.isatty()) as bar:
+        with closing(stream), bar.showing(todo, with_bar) as line:
             for run, (outcome, versions) in stream:
-                parts.save(folder, ledger.answered(run, outcome, asked, json.dumps(versions)))
-                saved += 1
-                failed += any(result.status == "failed" for result in outcome.results.values())
-                bar.set_description_str(f"{saved}/{len(todo)} runs", refresh=False)
-                bar.update(run.work)
-        store.merge(path)
+                # A run that moved from a dead worker may answer a task twice.
+                if new := {key: result for key, result in outcome.results.items() if (run.key, key) in awaited}:
+                    parts.save(path, ledger.answered(run, replace(outcome, results=new), asked, json.dumps(versions)))
+                    (index,) = {awaited.pop((run.key, key)) for key in new}
+                    if any(result.status == "failed" for result in new.values()):
+                        failed.add(index)
+                    if not any((run.key, task.key) in awaited for task in run.tasks):
+                        saved += 1
+                        bar.advance(line, run, saved, len(todo))
+        store.merge(path, say=say)
     except (KeyboardInterrupt, OSError) as error:
         if saved <= QUICK_MERGE:
             with suppress(OSError):
-                store.merge(path)
+                store.merge(path, say=_give_up)
         place = f"{path} and {folder.name}" if folder.exists() else path
-        kept = f"{saved} of {len(todo)} runs are finished and kept in {place}. Run the same command again to go on."
+        kept = f"{saved} of {len(todo)} runs are finished, and every method that ended is kept in {place}."
+        kept += " Run the same command again to go on."
         if isinstance(error, OSError):
             raise OSError(f"Stopped: {error.strerror or error}. {kept}") from error
         raise KeyboardInterrupt(f"Interrupted. {kept}") from None
-    return failed
+    return len(failed)
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _ignore(text: str) -> None:
+    pass
+
+
+def _give_up(text: str) -> None:
+    raise TimeoutError(text)
 
 
 def _compiling() -> str:
-    folder, notice = cache_folder(), "Compiling the numerical kernels, which takes about 15 s"
-    nearest = next(filter(os.path.exists, (folder, *folder.parents)))
-    if nearest.is_dir() and os.access(nearest, os.W_OK):
+    notice = "Compiling the numerical kernels, which takes about 15 s"
+    if can_keep():
         return f"{notice} and happens only once…"
-    return f"{notice} every time, since {folder.parent} cannot be written. Set NUMBA_CACHE_DIR to a folder that can."
-
-
-def _bar(todo: list[Run], shown: bool) -> tqdm:
-    return tqdm(
-        desc=f"0/{len(todo)} runs",
-        total=sum(run.work for run in todo) * (1 + 1e-9),  # tqdm warns if rounding takes it past the total
-        bar_format="{percentage:3.0f}% of the work |{bar}| {desc} [{elapsed}<{remaining}]",
-        smoothing=0,
-        miniters=0,  # or the large first runs would set a step that the small ones take long to reach
-        leave=False,
-        disable=not shown,
-    )
+    folder = cache_folder().parent
+    return f"{notice} every time, since {folder} cannot be written. Set NUMBA_CACHE_DIR to a folder that can."
 
 
 def _check(path: Path, jobs: int | None) -> None:

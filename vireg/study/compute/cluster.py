@@ -7,6 +7,7 @@ the same vireg, but no shared file system. Dask itself moves the runs of a worke
 import asyncio
 import logging
 import pickle
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,14 +15,17 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from vireg import progress
 from vireg.errors import InputError
 from vireg.methods import METHODS
 from vireg.study.compute import workers
-from vireg.study.compute.workers import Finished, Stream
+from vireg.study.compute.workers import Finished, Reply, Stream
 from vireg.study.records import Run
 
 WINDOW = 2000  # runs on the scheduler at once: enough to fill a large cluster, few enough to keep it quick
+POLL = 0.02  # seconds between looks for results
 TIMEOUT = 10  # seconds to wait for the scheduler's answer
+LOST = "the Dask scheduler was lost"
 
 
 @contextmanager
@@ -52,26 +56,44 @@ async def _knock(address: str) -> None:
 
 
 def stream(runs: Sequence[Run], client: Any) -> Stream:
-    """Submit the runs in order, and yield each as it ends."""
-    from distributed import as_completed
+    """Submit the runs in order, and yield each method's result as it ends."""
+    from distributed import Queue, as_completed
 
     # Files' contents are sent once. As tasks rather than scattered data, they survive the worker that holds them.
     contents = {id(run.inputs): run.inputs for run in runs if run.inputs}
     sent = {key: client.submit(pickle.loads, pickle.dumps(value), pure=False) for key, value in contents.items()}
     waiting, running, ended, release = enumerate(runs), {}, as_completed(loop=client.loop), _release()
 
+    replies = Queue(client=client)
+
     def submit(count: int) -> None:
         for place, run in islice(waiting, count):
             bare = pickle.dumps(replace(run, inputs={}))  # as bytes, since Dask looks for tasks inside containers
-            future = client.submit(_perform, bare, sent.get(id(run.inputs), {}), release, pure=False, priority=-place)
+            arguments = place, bare, sent.get(id(run.inputs), {}), release, replies.name
+            future = client.submit(_perform, *arguments, pure=False, priority=-place)
             running[future] = run
             ended.add(future)
 
     submit(WINDOW)
-    for future in ended:
-        run = running.pop(future)
-        yield run, _gather(run, future)
-        submit(1)
+    while running:
+        done = ended.next_batch(block=False)  # first, so that all which these sent is among the replies
+        for place, reply in _received(replies):
+            if isinstance(reply, str):
+                progress.report(reply)
+            else:
+                yield runs[place], reply
+        for future in done:
+            run = running.pop(future)
+            yield run, _gather(run, future)
+        submit(len(done))
+        time.sleep(0 if done else POLL)
+
+
+def _received(replies: Any) -> list[tuple[int, Reply]]:
+    try:
+        return [pickle.loads(message) for message in replies.get(batch=True)]
+    except OSError as error:
+        raise ConnectionError(LOST) from error
 
 
 def _gather(run: Run, future: Any) -> Finished:
@@ -84,13 +106,21 @@ def _gather(run: Run, future: Any) -> Finished:
     except Exception as error:
         if future.status == "error":
             return workers.failure(run, f"on a Dask worker: {error!r}")
-        raise ConnectionError("the Dask scheduler was lost") from error
+        raise ConnectionError(LOST) from error
 
 
-def _perform(bare: bytes, inputs: dict[str, Any], release: str) -> Finished:
+def _perform(place: int, bare: bytes, inputs: dict[str, Any], release: str, queue: str) -> Finished:
+    """Send results and progress through the queue, and return the last result."""
+    from distributed import Queue, get_client
+
     if release != _release():  # its numbers would be filed under revisions that did not make them
         raise RuntimeError(f"the worker has {_release()}, but the command has {release}")
-    return workers.perform(replace(pickle.loads(bare), inputs=inputs), threads=1)
+    run, replies = replace(pickle.loads(bare), inputs=inputs), Queue(queue, client=get_client())
+    with progress.listening(lambda text: replies.put(pickle.dumps((place, text)))):
+        for finished in workers.perform(run, threads=1):
+            if (run := workers.remainder(run, finished)).tasks:
+                replies.put(pickle.dumps((place, finished)))
+    return finished
 
 
 def _release() -> str:

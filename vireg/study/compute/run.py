@@ -5,10 +5,13 @@ on a run's place in the grid, on the worker, or on the other methods; and runs t
 signal or σ² share X and the standardised noise.
 """
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from vireg import progress
 from vireg.methods import METHODS
 from vireg.methods.result import Result
 from vireg.methods.solve import solve
@@ -18,21 +21,34 @@ from vireg.study.records import Outcome, Run
 
 
 def compute(run: Run, threads: int = 1) -> Outcome:
-    """The results of the run's tasks. A fault becomes the status `failed` of the tasks that it touches."""
+    """The results of all the run's tasks."""
+    each = list(outcomes(run, threads))
+    return replace(each[-1], results={key: result for outcome in each for key, result in outcome.results.items()})
+
+
+def outcomes(run: Run, threads: int = 1) -> Iterator[Outcome]:
+    """Each task's result, as soon as it is done. A fault becomes the status `failed` of the tasks that it touches."""
     setting = build_setting(run.config, run.inputs)
-    results = {task.key: solve(task.method, setting) for task in run.tasks if not METHODS[task.method].needs_data}
-    if not (on_data := [task for task in run.tasks if task.key not in results]):
-        return Outcome(results)
+    for task in run.tasks:
+        if not METHODS[task.method].needs_data:
+            with progress.doing(task.method):
+                result = solve(task.method, setting)
+            yield Outcome({task.key: result})
+    if not (on_data := [task for task in run.tasks if METHODS[task.method].needs_data]):
+        return
     try:
+        progress.report("preparing the data")
         problem = draw(setting, run, run.replicate)
         scales = problem.scales
     except Exception as error:
         failure = Result("failed", note=f"The data could not be drawn: {type(error).__name__}: {error}")
-        return Outcome(results | {task.key: failure for task in on_data})
+        yield Outcome({task.key: failure for task in on_data})
+        return
     for task in on_data:
         rng = np.random.default_rng(stream(run.config, run.replicate, task.method))
-        results[task.key] = solve(task.method, problem, rng, threads, **task.options)
-    return Outcome(results, scales, problem.truth, problem.data.names)
+        with progress.doing(task.method):
+            result = solve(task.method, problem, rng, threads, **task.options)
+        yield Outcome({task.key: result}, scales, problem.truth, problem.data.names)
 
 
 def draw(setting: Setting, run: Run, replicate: int) -> Problem:

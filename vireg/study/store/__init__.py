@@ -1,21 +1,20 @@
 """Reading results, and adding to them so that a kill at any moment loses nothing.
 
-A finished run goes at once into a part. `merge` writes the results file's records and the parts into a new file,
+A method's result goes at once into a part. `merge` writes the results file's records and the parts into a new file,
 renames that over the old one, and only then deletes the parts that it took. Merges take turns through a lock, which
 dies with its holder. Readers need none: they read the parts first and the file last, so a run that is merged in
 between is met at least once, and `ledger.combine` counts it once.
 """
 
 import os
-import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from vireg.errors import InputError
 from vireg.study.records import Run
-from vireg.study.store import hdf5, ledger, parts
+from vireg.study.store import hdf5, ledger, parts, sharing
 from vireg.study.store.ledger import ARRAYS, Ledger
 from vireg.study.store.packing import Packer, unpack
 from vireg.study.store.stored import Stored
@@ -67,32 +66,47 @@ def check_writable(path: Path) -> None:
             raise InputError(f"cannot write {path}: {needed} is read-only. Name another file.")
 
 
-def merge(path: Path, requests: Ledger | None = None) -> Ledger:
-    """Move the parts, and any new requests, into the results file. Returns all its records."""
-    with ThreadPoolExecutor(1) as aside:  # Ctrl-C reaches only the main thread, and would fail a write inside HDF5
-        records, taken = aside.submit(_rewrite, path.resolve(), requests).result()
-    parts.discard(parts.folder(path), taken)
+def merge(
+    path: Path,
+    requests: Ledger | None = None,
+    wanted: Iterable[Run] | None = None,
+    say: Callable[[str], object] = lambda text: None,
+) -> Ledger:
+    """Move the parts, and any new requests, into the results file. Returns all its records.
+
+    Given the runs that are now `wanted`, it forgets the others that stopped commands asked for and never did.
+    """
+    real = path.resolve()
+    draft = sharing.beside(real, "draft")
+    with sharing.turn(real, say):
+        taken = parts.listed(parts.folder(real))
+        held = hdf5.read(real) if real.exists() else ledger.from_records([])
+        if wanted is not None:
+            keys = {(run.key, task.key) for run in wanted for task in run.tasks}
+            held = ledger.without_abandoned(held, sharing.at_work(real), keys)
+        try:
+            with ThreadPoolExecutor(1) as aside:  # Ctrl-C reaches only the main thread, and would fail a write in HDF5
+                records = aside.submit(_write, draft, real, held, requests, taken).result()
+            try:
+                sharing.replace(draft, real)
+            except PermissionError:
+                say(f"{path} is held by another program, so new results stay in {parts.folder(real).name} for now.")
+                return records
+        finally:
+            draft.unlink(missing_ok=True)
+        parts.discard(parts.folder(real), taken)
     return records
 
 
-def _rewrite(path: Path, requests: Ledger | None) -> tuple[Ledger, list[Path]]:
-    from filelock import FileLock
-
-    draft = path.with_name(f".{path.name}.draft")
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        taken = parts.listed(parts.folder(path))
-        held = hdf5.read(path) if path.exists() else ledger.from_records([])
-        try:
-            with hdf5.writing(draft, previous=path) as writer:
-                new = _pack(taken, ledger.settled(held), Packer(writer.append, writer.size))
-                records = ledger.combine([held, *([requests] if requests else []), new])
-                writer.finish(records)
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    return records, taken
+def _write(draft: Path, path: Path, held: Ledger, requests: Ledger | None, taken: list[Path]) -> Ledger:
+    draft.unlink(missing_ok=True)  # a killed command's, perhaps another user's
+    draft.touch()
+    sharing.inherit(path, draft)
+    with hdf5.writing(draft, previous=path) as writer:
+        new = _pack(taken, ledger.settled(held), Packer(writer.append, writer.size))
+        records = ledger.combine([held, *([requests] if requests else []), new])
+        writer.finish(records)
+    return records
 
 
 def _pack(taken: list[Path], settled: set[tuple[str, str]], packer: Packer) -> Ledger:

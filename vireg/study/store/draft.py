@@ -6,7 +6,9 @@ failure the draft goes on in memory, and the error is raised once HDF5 has let g
 
 import io
 import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +35,11 @@ class Draft:
         if self.error:
             raise self.error
         os.fsync(self.disk.fileno())
+        if sys.platform == "darwin":  # there, `fsync` reaches only the drive's own cache
+            import fcntl
+
+            with suppress(OSError):  # a network drive
+                fcntl.fcntl(self.disk, fcntl.F_FULLFSYNC)
 
     def close(self) -> None:
         self.disk.close()

@@ -38,13 +38,12 @@ def requested(runs: Iterable[Run], asked: float) -> Ledger:
 
 
 def answered(run: Run, outcome: Outcome, asked: float, versions: str) -> list[Record]:
-    """The records of a finished run."""
+    """The records of those of the run's tasks that the outcome answers."""
     shared: Record = {"names": json.dumps(outcome.names), "versions": versions}
     if outcome.scales is not None:
         shared |= {name: float(value) for name, value in outcome.scales._asdict().items()}
-    return [
-        request | shared | _answer(outcome.results[request["task"]], outcome.truth) for request in _requests(run, asked)
-    ]
+    requests = (request for request in _requests(run, asked) if request["task"] in outcome.results)
+    return [request | shared | _answer(outcome.results[request["task"]], outcome.truth) for request in requests]
 
 
 def from_records(records: Iterable[Record]) -> Ledger:
@@ -83,6 +82,14 @@ def combine(ledgers: Sequence[Ledger]) -> Ledger:
         swept[newer] = _union(swept[older], swept[newer])
         latest[key] = newer
     return take(whole, list(best.values())) | take({name: whole[name] for name in REQUEST}, list(latest.values()))
+
+
+def without_abandoned(ledger: Ledger, at_work: set[float], wanted: set[tuple[str, str]]) -> Ledger:
+    """Leave out the pending records whose command is no longer at work, unless they are still wanted."""
+    rows = enumerate(zip(keys(ledger), ledger["status"], ledger["asked"].tolist(), strict=True))
+    return take(
+        ledger, [row for row, (key, status, asked) in rows if status != PENDING or asked in at_work or key in wanted]
+    )
 
 
 def narrow(ledger: Ledger, runs: Iterable[Run]) -> Ledger:

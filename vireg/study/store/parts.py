@@ -1,8 +1,8 @@
-"""Finished runs that wait to be merged: a small file each, in the folder NAME.h5.parts.
+"""Results that wait to be merged: a small file each, in the folder NAME.h5.parts.
 
 A part is written under another name and renamed, so that it is whole or absent, and it is never changed. It holds a
 checksum, a line of JSON and its arrays' bytes, since even the smallest HDF5 file costs more than a tiny run does. The
-checksum exposes a part that a power cut left short; its run then counts as not done.
+checksum exposes a part that a power cut left short; its result then counts as not done.
 """
 
 import json
@@ -16,27 +16,31 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
+from vireg.study.store import sharing
 from vireg.study.store.ledger import ARRAYS, JSON, Record, once
 from vireg.study.store.packing import Packer
 
 
 def folder(results: Path) -> Path:
-    results = results.resolve()
+    results = results.resolve() if results.is_symlink() else results.absolute()
     return results.with_name(f"{results.name}.parts")
 
 
-def save(results_parts: Path, records: list[Record]) -> None:
+def save(results: Path, records: list[Record]) -> None:
     numbers: list[Array] = []
     packer = Packer(numbers.append)
     header = json.dumps([record | {name: packer.pack(record[name]) for name in ARRAYS} for record in records])
     body = b"".join([header.encode(), b"\n", *(array.data for array in numbers)])
+    results_parts = folder(results)
     while True:
         draft = results_parts / f"{uuid.uuid4().hex}.draft"
-        results_parts.mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            results_parts.mkdir()
+            sharing.inherit(results, results_parts)
         with suppress(FileNotFoundError):  # another command's merge tidied away the draft or the folder
             draft.write_bytes(_checksum(body) + body)
-            draft.rename(draft.with_suffix(".part"))
-            return
+            sharing.inherit(results, draft)
+            return sharing.replace(draft, draft.with_suffix(".part"))
 
 
 def listed(results_parts: Path) -> list[Path]:
@@ -50,7 +54,7 @@ def listed(results_parts: Path) -> list[Path]:
 
 def load(paths: list[Path]) -> Iterator[tuple[Record, Array]]:
     """Each record of the whole parts, with the numbers that its places refer to."""
-    for path in paths:
+    for path in (path for path in paths if path.suffix == ".part"):
         with suppress(FileNotFoundError):  # merged since it was listed
             content = path.read_bytes()
             if content[:8] == _checksum(body := content[8:]):
@@ -61,7 +65,8 @@ def load(paths: list[Path]) -> Iterator[tuple[Record, Array]]:
 
 def discard(results_parts: Path, paths: list[Path]) -> None:
     for path in paths:
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, PermissionError):  # on Windows, a reader has it open: the next merge takes it
+            path.unlink()
     with suppress(OSError):  # absent, or another command is filling it
         results_parts.rmdir()
 
