@@ -1,7 +1,11 @@
 """The limits on memory and cores, read from made-up control groups."""
 
-import pytest
+import errno
 
+import pytest
+from click.testing import CliRunner
+
+from vireg import cli
 from vireg.errors import InputError
 from vireg.study import cgroups, memory
 from vireg.study.compute.workers import usable_cores
@@ -52,3 +56,24 @@ def test_the_refusal_and_the_scheduler_honour_a_limit(monkeypatch):
     with pytest.raises(InputError, match=r"p: p = 20,000 needs .* this job or container may use 1\.0 GB\. Lower p"):
         study.runs(sweep=False)
     assert memory.available_memory() < 10**9
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        ValueError("Error tokenizing data. C error: out of memory"),
+        ImportError("libopenblas.so: failed to map segment from shared object"),
+        OSError(errno.ENOMEM, "Cannot allocate memory"),
+    ],
+)
+def test_running_out_of_memory_gives_one_line(monkeypatch, error):
+    def starved(*_):
+        try:
+            raise error
+        except ValueError:
+            raise InputError("the file is malformed") from None
+
+    monkeypatch.setattr("vireg.api.study", starved)
+    result = CliRunner().invoke(cli.main, "run c.yaml", catch_exceptions=False)
+    assert (result.exit_code, result.stderr) == (1, cli.NO_MEMORY + "\n")

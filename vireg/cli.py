@@ -1,7 +1,7 @@
 """The `vireg` command. Only click is imported up front, so that `--help` answers at once.
 
-Results go to standard output and messages to standard error. The exit status is 2 for bad input, 1 if a method failed
-or results could not be written, 130 after Ctrl-C, and otherwise 0.
+Results go to standard output and messages to standard error. The exit status is 2 for bad input, 1 if a method failed,
+memory ran out or results could not be written, 130 after Ctrl-C, and otherwise 0.
 """
 
 import atexit
@@ -13,9 +13,10 @@ from typing import Any
 
 import click
 
-from vireg.errors import InputError
+from vireg.errors import InputError, lacks_memory
 
 FORMATS = ("text", "markdown", "latex", "csv", "json")
+NO_MEMORY = "Error: out of memory. Allow more, or use fewer rows, columns or --jobs. Finished results are kept."
 PATH = click.Path(path_type=Path)
 
 
@@ -28,14 +29,19 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except InputError as error:
-            message, status = f"Error: {error}", 2
         except KeyboardInterrupt as error:
             message, status = str(error) or "Stopped.", 130
-        except OSError as error:
-            if error.errno == errno.EPIPE:  # the reader, such as `head`, has seen enough: click ends quietly
+        except Exception as error:
+            if isinstance(error, InputError) and not lacks_memory(error.__context__):
+                message, status = f"Error: {error}", 2
+            elif lacks_memory(error):
+                message, status = NO_MEMORY, 1
+            elif (
+                isinstance(error, OSError) and error.errno != errno.EPIPE
+            ):  # on which click ends quietly, as for `head`
+                message, status = f"Error: {error}", 1
+            else:
                 raise
-            message, status = f"Error: {error}", 1
         say(message)
         ctx.exit(status)
 

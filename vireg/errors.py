@@ -1,4 +1,4 @@
-"""The one exception that users are meant to see."""
+"""The one exception that users are meant to see, and the one other that is no fault of vireg's."""
 
 
 class InputError(ValueError):
@@ -10,3 +10,15 @@ class InputError(ValueError):
     def __init__(self, message: str, key: str | None = None) -> None:
         super().__init__(message)
         self.key = key
+
+
+# How pandas, the loader of libraries, the threads and C++ say it.
+SHORTAGES = ("out of memory", "cannot allocate memory", "failed to map segment", "can't start new thread", "bad_alloc")
+
+
+def lacks_memory(error: BaseException | None) -> bool:
+    """Whether the error, or one that led to it, comes of memory running out."""
+    if error is None:
+        return False
+    said = any(words in str(error).lower() for words in SHORTAGES)
+    return isinstance(error, MemoryError) or said or lacks_memory(error.__context__)

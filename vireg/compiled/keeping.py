@@ -10,6 +10,8 @@ class MendingCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
             return super().load_overload(sig, target_context)
+        except MemoryError:
+            raise
         except Exception:  # unpickling a damaged file may raise anything
             with suppress(OSError):
                 self.flush()
