@@ -157,7 +157,7 @@ def test_a_response_is_never_imputed(read, frame):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({}, r"row 2, column `site`: `north`.*drop: \[site\]"),
+        ({}, r"row 2, column `site`: `north`.*add site to `drop`"),
         ({"covariates": "site"}, "Code it as numbers"),
         ({"drop": ["site", "y"]}, "`y` is under both"),
         ({"drop": ["site", "a", "b", "c", "age"]}, "no column left"),
@@ -240,7 +240,6 @@ GOOD = {"xtx": np.eye(2), "xty": [1, 2], "n": 9, "yty": 7}
         (GOOD | {"xtx": np.diag([1, 0])}, "column 1 is zero"),
         (GOOD | {"xty": [1, np.nan]}, r"xty\[1\] is nan"),
         (GOOD | {"yty": 4}, "at least 4.9"),
-        (GOOD | {"n": 1}, "rank 2 or more"),
         (GOOD | {"names": np.array(["a", "b"], object)}, r"names.astype\(str\)"),
         (GOOD | {"n": 2.5}, "n is 2.5"),
         (GOOD | {"names": ["a", "a"]}, "2 distinct names"),

@@ -207,10 +207,9 @@ def test_two_columns_or_decimal_commas(read):
     assert_values(read("1,5\n2,7\n4,1\n", response="x1", separator="comma"), np.array([[1, 5], [2, 7], [4, 1]]))
 
 
-def test_a_row_of_totals_and_a_row_counter_are_pointed_out(read):
-    table = np.column_stack([np.arange(1, 7), np.vstack([VALUES, VALUES.sum(0)])])
-    account = " ".join(read(text([["obs", *NAMES], *each(str, table)])).account)
-    assert "obs counts the rows" in account and "row of totals" in account
+def test_a_row_counter_is_pointed_out(read):
+    table = np.column_stack([np.arange(1, 6), VALUES])
+    assert "obs counts the rows" in " ".join(read(text([["obs", *NAMES], *each(str, table)])).account)
 
 
 def test_matrices_come_from_any_format(tmp_path):

@@ -20,12 +20,12 @@ from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.study.config.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
-from vireg.study.data import check_digits, read_data, read_matrix, residual_variance
+from vireg.study.data import check_summary, read_data, read_matrix, residual_variance
 from vireg.study.memory import require_memory
 from vireg.study.records import Run, Task
 from vireg.study.syntax.document import Key
 from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
-from vireg.study.syntax.formulas import LARGEST, Expression
+from vireg.study.syntax.formulas import Expression
 
 SIMULATED_METHODS = ("nmf", "ais")
 OBSERVED_METHODS = ("nmf", "ep", "sis", "ais", "exact")
@@ -81,7 +81,7 @@ class Planner:
         if inputs["data"].rounding:
             variance = 1.0 if config.prior.kind == "sphere" else build_prior(config.prior).variance
             with blame("data"):
-                check_digits(inputs["data"], sigma2 / max(variance, 1 / LARGEST))
+                inputs = {"data": check_summary(inputs["data"], sigma2, variance)}
         p = len(data.xty)
         filled = {"p": p, "n": int(data.n), "sigma2": sigma2, "digest": inputs["data"].digest[:16]}
         return filled, inputs, 24 * p * p, p * p

@@ -11,13 +11,15 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import AfterValidator
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.model.problem import Data
+from vireg.study import statistics
 from vireg.study.data import arrayfiles, regression
 from vireg.study.data.delimited import Skip, TextKeys
 from vireg.study.data.regression import Roles
@@ -29,9 +31,16 @@ if TYPE_CHECKING:  # pandas is not imported for arrays
     from vireg.study.data.tables import Table
 
 
-class Files(TextKeys):
+def _second_file(value: Any) -> "str | TextFile":
+    return value if isinstance(value, str) else TextFile.model_validate(value)
+
+
+class TextFile(TextKeys):
     file: str
-    response_file: str | None = None
+
+
+class Files(TextFile):
+    response_file: Annotated[Any, AfterValidator(_second_file)] = None  # a path, or a TextFile with its own layout
     response_skip: Skip = 0
 
 
@@ -54,27 +63,25 @@ def read_data(source: DataSource, folder: Path) -> Observed:
     if arrayfiles.is_numpy(path):
         arrays = arrayfiles.load(path)  # first, since a workbook begins as an .npz does
         _refuse_keys(
-            source,
-            [*(key for key in Files.model_fields if key != "file"), "response", "id"],
-            f"{path.name} holds arrays",
+            source, [*sorted(Files.model_fields.keys() - {"file"}), "response", "id"], f"{path.name} has arrays"
         )
         return _from_file_of_arrays(path, arrays, source)
     from vireg.study.data.tables import read_table
 
-    wanted = [name for name in (source.response, source.id, *source.drop, *source.covariates) if name]
-    table = responses = read_table(path, source, "x", wanted, source.id)
-    if source.response_file is None:
+    wanted = [name for name in (source.response, *source.ids, *source.drop, *source.covariates) if name]
+    table = responses = read_table(path, source, "x", wanted, source.ids)
+    if (second := source.response_file) is None:
         _refuse_keys(source, ["response_skip"], "there is one table")
     else:
-        second = folder / Path(source.response_file).expanduser()
+        keys = source.model_copy(update={"file": second}) if isinstance(second, str) else second
+        keys = keys.model_copy(update={"skip": source.response_skip or (keys.skip if keys is second else 0)})
         try:
-            responses = read_table(
-                second, source.model_copy(update={"skip": source.response_skip}), "y", wanted, source.id
-            )
+            responses = read_table(folder / Path(keys.file).expanduser(), keys, "y", wanted, source.ids)
             responses.skip_key = "response_skip"
         except InputError as error:
-            key = {"file": "response_file", "skip": "response_skip"}.get(error.key or "", error.key)
-            raise InputError(str(error).replace("`skip", "`response_skip"), key) from None
+            own = f" For this file alone, write `response_file: {{file: {keys.file}, {error.key}: …}}`."
+            message = str(error).replace("`skip", "`response_skip") + ("" if error.key in ("file", "skip") else own)
+            raise InputError(message, "response_file") from None
     return _from_tables(table, responses, source, source.intercept is not False)
 
 
@@ -87,7 +94,7 @@ def prepare(x: Any, y: Any = None, *, names: Sequence[str] | None = None, **keys
     if isinstance(y, str):
         y, keys = None, keys | {"response": y}
     roles = validate(Roles, {key: value for key, value in keys.items() if value is not None})
-    if not hasattr(x, "columns"):
+    if not hasattr(x, "columns") and not hasattr(x, "iloc"):
         if y is None:
             raise InputError("y is missing. Give an array with an entry for each row of x.", "y")
         return _from_arrays(x, y, names, roles)
@@ -107,55 +114,19 @@ def read_matrix(path: Path) -> tuple[Array, tuple[str, ...] | None]:
         return _matrix_of_arrays(path) if arrayfiles.is_numpy(path) else _matrix_of_text(path)
     except InputError as error:
         remedy = " Those keys are for `data` only: save this matrix as plain CSV or .npy."
-        raise InputError(str(error) + remedy * (error.key in TextKeys.model_fields)) from None
+        raise InputError(str(error) + (remedy if error.key in TextKeys.model_fields else "")) from None
 
 
 def residual_variance(observed: Observed) -> float:
-    """The least-squares estimate of σ²: the residual sum of squares over n − rank X.
+    return statistics.residual_variance(observed.data, observed.arrays, observed.rounding)
 
-    XᵀX gives it quickly, but squares X's condition number. So X itself is used where too few digits would be left.
-    """
+
+def check_summary(observed: Observed, sigma2: float, prior_variance: float) -> Observed:
+    """The checks of summary statistics that depend on the model. Without yᵀy, σ² is all that shows y's scale."""
     data = observed.data
-    if np.isnan(data.yty):
-        raise InputError("`residual` needs yty. Add it to the file, or give σ² as a number.", "sigma2")
-    used = np.flatnonzero(data.diagonal > 0)
-    if len(used) >= data.n:
-        raise InputError(
-            f"`residual` needs n > p, but n = {data.n} and p = {len(used)}. Give σ² as a number.", "sigma2"
-        )
-    lengths = np.sqrt(data.diagonal[used])  # scaling the columns makes the rank independent of their units
-    cosines = data.gram.dense()[np.ix_(used, used)] / np.outer(lengths, lengths) + np.eye(len(used))
-    values, vectors = np.linalg.eigh(cosines)
-    margin = 1e-8 if observed.arrays else 100 * observed.rounding  # for eight digits, or two if there is no X
-    if values.min(initial=1) > margin:
-        along = vectors.T @ (data.xty[used] / lengths)
-        residual = data.yty - np.sum(along**2 / values)
-        if residual > margin * (data.yty + np.sum((along / values) ** 2)):
-            return float(residual / (data.n - len(used)))
-    if not observed.arrays:
-        raise InputError(
-            "these statistics have too few digits for `residual`: the columns are collinear, or fit y almost exactly. "
-            "Give σ² as a number, or give x and y.",
-            "sigma2",
-        )
-    x, y = observed.arrays[0][:, used] / lengths, observed.arrays[1]
-    fit, _, rank, _ = np.linalg.lstsq(x, y, rcond=regression.ROUNDING)
-    if (residual := np.sum((y - x @ fit) ** 2)) <= regression.ROUNDING**2 * (data.yty + fit @ fit):
-        raise InputError("X fits y exactly, so `residual` is zero. Is y among the predictors?", "sigma2")
-    return float(residual / (data.n - rank))
-
-
-def check_digits(observed: Observed, ridge: float) -> None:
-    """Refuse summary statistics whose rounding is over a hundredth of XᵀX + ridge·I, the posterior's precision."""
-    matrix = observed.data.gram.dense() + np.diag(observed.data.diagonal * (1 - 100 * observed.rounding) + ridge)
-    try:
-        np.linalg.cholesky(matrix)
-    except np.linalg.LinAlgError:
-        raise InputError(
-            "xtx has too few digits: its columns are so collinear that, under this prior and σ², rounding would decide "
-            "the answer. Compute it again from X in double precision (x.astype(float)), or give x and y.",
-            "file",
-        ) from None
+    statistics.check_digits(data, observed.rounding, sigma2 / max(prior_variance, 1 / LARGEST))
+    warnings = statistics.flips(data, sigma2) if np.isnan(data.yty) else []
+    return observed._replace(account=list(dict.fromkeys(observed.account + warnings)))
 
 
 def _matrix_of_arrays(path: Path) -> tuple[Array, tuple[str, ...] | None]:
@@ -171,7 +142,7 @@ def _matrix_of_text(path: Path) -> tuple[Array, tuple[str, ...] | None]:
     from vireg.study.data.tables import read_table
 
     table = read_table(path, TextKeys(), "x")
-    names, table.skip_key = tuple(table.frame.columns), None
+    names, table.keys = tuple(table.frame.columns), None
     matrix = np.column_stack([table.numbers(name, "file", "Remove the column.") for name in names])
     if len(holes := np.argwhere(np.isnan(matrix))):
         raise InputError(f"{table.place(holes[0, 0], names[holes[0, 1]])} is missing. Fill it in.")
@@ -211,12 +182,13 @@ def _from_file_of_arrays(path: Path, arrays: dict[str, Array], source: DataSourc
 
 
 def _summary(arrays: dict[str, Array]) -> Observed:
-    xtx, xty, n, yty = arrayfiles.statistics(arrays)
-    names = arrayfiles.column_names(arrays.get("names"), len(xty))
-    response = _digest(n, xty if np.isnan(yty) else yty)
-    account = ["There is no yty, so gaps are given but `log_evidence` is not."] if np.isnan(yty) else []
-    data, digest = Data.from_statistics(xtx, xty, n, yty, names), _digest(response, xtx, xty, names)
-    return Observed(data, account, digest, response, rounding=arrayfiles.rounding(arrays["xtx"]))
+    account: list[str] = []
+    xtx, xty = arrayfiles.real(arrays["xtx"], "xtx", 2), arrayfiles.real(arrays["xty"], "xty", 1)
+    n, yty = (float(arrayfiles.real(arrays[name], name, 0)) if name in arrays else np.nan for name in ("n", "yty"))
+    data = statistics.checked(xtx, xty, n, yty, arrayfiles.column_names(arrays.get("names"), len(xty)), account)
+    response = _digest(data.n, data.xty if np.isnan(data.yty) else data.yty)
+    digest = _digest(response, data.gram.dense() + np.diag(data.diagonal), data.xty, data.names)
+    return Observed(data, account, digest, response, rounding=statistics.rounding(arrays["xtx"]))
 
 
 def _from_arrays(x: Any, y: Any, names: Any, roles: Roles) -> Observed:
@@ -232,11 +204,12 @@ def _from_arrays(x: Any, y: Any, names: Any, roles: Roles) -> Observed:
         return Observed(Data.from_arrays(x, y, names), [], *digests, (x, y))
     from vireg.study.data.tables import from_frame
 
-    return _from_tables(from_frame("x", x, names), from_frame("y", y), roles, bool(roles.intercept))
+    intercept = bool(roles.standardize or roles.covariates) if roles.intercept is None else roles.intercept
+    return _from_tables(from_frame("x", x, names), from_frame("y", y), roles, intercept)
 
 
 def _from_tables(table: "Table", responses: "Table", roles: Roles, intercept: bool) -> Observed:
-    account = table.account + responses.account * (responses is not table)
+    account = table.account + ([] if responses is table else responses.account)
     columns = regression.choose(table, responses, roles, account)
     digests = _digests(columns, intercept, roles.standardize)
     n = regression.adjust(columns, roles, intercept, account)

@@ -12,7 +12,9 @@ from vireg.errors import InputError
 MISSING = frozenset(
     ["", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "None", ".", "?"]
 )
+TRUTH = {"true": 1.0, "false": 0.0}
 SPACES = " \u00a0\u202f\u2009'’"  # thousands marks under either decimal mark
+ENOUGH_VOTES = 1000  # cells that show the decimal mark. A later number with the other mark is refused as text
 
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -33,7 +35,7 @@ def number(cell: str, decimal: str) -> float | None:
     cell = cell.strip()
     if cell in MISSING:
         return float("nan")
-    return float(cell.translate(PLAIN[decimal])) if NUMBER[decimal].fullmatch(cell) else None
+    return float(cell.translate(PLAIN[decimal])) if NUMBER[decimal].fullmatch(cell) else TRUTH.get(cell.lower())
 
 
 def is_number(cell: str) -> bool:
@@ -45,24 +47,26 @@ def is_text(cell: str) -> bool:
     return cell not in MISSING and not is_number(cell)
 
 
-def decimal_mark(cells: Iterable[tuple[int, int, str]], separator: str, source: str) -> str | None:
-    """The mark that these (row, column, text) use, or None if they do not show it."""
+def decimal_mark(rows: Iterable[tuple[int, list[str]]], separator: str, source: str) -> str:
+    """The mark that these numbered rows use. They are read until enough cells have shown it."""
     votes = {".": 0, ",": 0}
     doubtful: dict[str, tuple[int, int, str]] = {}
-    for row, column, cell in cells:
-        if "." in cell or "," in cell:
+    for row, cells in rows:
+        for column, cell in ((j, cell.strip()) for j, cell in enumerate(cells, 1) if "." in cell or "," in cell):
             marks = [mark for mark in votes if NUMBER[mark].fullmatch(cell)]
             if len(marks) == 1:
                 votes[marks[0]] += 1
             elif marks:
                 doubtful.setdefault("," if "," in cell else ".", (row, column, cell))
+        if max(votes.values()) >= ENOUGH_VOTES:
+            break
     if "." in doubtful and separator not in "\t;":  # only spreadsheets write thousands points, and with those two
         votes["."] += 1
     if doubtful and bool(votes["."]) == bool(votes[","]):
         row, column, cell = doubtful.get(",") or doubtful["."]
         raise InputError(
-            f"{source}, row {row}, column {column + 1}: `{cell}` is {number(cell, '.'):g} with `decimal: point` "
+            f"{source}, row {row}, column {column}: `{cell}` is {number(cell, '.'):g} with `decimal: point` "
             f"and {number(cell, ','):g} with `decimal: comma`. Set one of them.",
             "decimal",
         )
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+    return max(votes, key=votes.__getitem__)

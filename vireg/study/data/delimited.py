@@ -8,7 +8,7 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -23,6 +23,7 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": 
 DECIMALS = {"point": ".", "comma": ","}
 MAX_LINE = 50_000_000  # characters
 MAX_SKIP = 1_000_000
+PACKED = {b"PAR1": "Parquet", b"\xd0\xcf\x11\xe0": "Excel", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5": "zstd"}
 
 Row = tuple[int, list[str]]
 
@@ -32,7 +33,7 @@ def _mark(names: dict[str, str], others: bool = False) -> AfterValidator:
         mark = names.get(value.lower().removesuffix("s"), value.replace(r"\t", "\t"))
         if mark in names.values() or (others and re.fullmatch(r"[!#-*/:<-@\[-`{-~]", mark)):
             return mark
-        raise wrong(value, f"one of {', '.join(names)}" + ", or a punctuation mark in quotes" * others)
+        raise wrong(value, f"one of {', '.join(names)}{', or a punctuation mark in quotes' if others else ''}")
 
     return AfterValidator(character)
 
@@ -65,6 +66,10 @@ class TextKeys(Section):
     def skipped(self) -> Collection[int]:
         return range(1, self.skip + 1) if isinstance(self.skip, int) else frozenset(self.skip)
 
+    def skipping(self, row: int) -> str:
+        """The key that leaves out one more row."""
+        return f"`skip: {sorted({*self.skipped, row})}`"
+
 
 def first_bytes(path: Path) -> bytes:
     """Enough to tell gzip, .npy and .npz from text, whatever the file is called."""
@@ -77,7 +82,10 @@ def first_bytes(path: Path) -> bytes:
 
 @contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    opener: Any = gzip.open if first_bytes(path).startswith(b"\x1f\x8b") else open
+    start = first_bytes(path)
+    for name in (name for mark, name in PACKED.items() if start.startswith(mark)):
+        raise InputError(f"{path.name} is in the {name} format. Save it as CSV.", "file")
+    opener: Any = gzip.open if start.startswith(b"\x1f\x8b") else open
     try:
         with opener(path, "rt", encoding=encoding) as file:
             yield file
@@ -105,19 +113,27 @@ def lines(file: TextIO, source: str) -> Iterator[str]:
         yield line.removeprefix("\ufeff")
 
 
-def rows(text: Iterator[str], separator: str, only: Container[int] | None = None) -> Iterator[Row]:
-    """Split as pandas does. A quoted cell may take further lines; csv.Error means that it never ends.
-
-    Splitting is slow, so rows other than `only` may come with no cells.
-    """
+def rows(text: Iterator[str], separator: str, only: Callable[[int, str], Any] | None = None) -> Iterator[Row]:
+    """Split as pandas does, which is slow: `only` picks rows by number and first line, and others may have no cells."""
     for number, line in enumerate(text, 1):
-        if only is not None and number not in only and line.count('"') % 2 == 0:
+        if only and not only(number, line) and ('"' not in line or line.count('"') % 2 == 0):
             yield number, []
-        elif '"' in line or separator == " ":
+        elif '"' in line or separator == " ":  # a quoted cell may take further lines; csv.Error if it never ends
             first = line.replace("\t", " ").strip(" \n") + "\n" if separator == " " else line
             yield number, next(csv.reader(chain([first], text), delimiter=separator, skipinitialspace=True))
         else:
             yield number, line.split(separator)
+
+
+def picked_rows(path: Path, keys: TextKeys, separator: str, only: Callable[[int, str], Any]) -> Iterator[Row]:
+    """`rows` of a whole file, with no cells in those that are skipped."""
+    number, skipped = 0, keys.skipped
+    with open_text(path, keys.encoding) as file:
+        try:
+            for number, cells in rows(lines(file, path.name), separator, only):
+                yield number, [] if number in skipped else cells
+        except csv.Error:
+            raise InputError(f"{path.name}, row {number + 1}: a quote is left open. Close it.", "file") from None
 
 
 def describe(mark: str) -> str:

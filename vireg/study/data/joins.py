@@ -1,5 +1,6 @@
-"""Which row of the response's table goes with which row of X's. Labels that speak against a pairing stop it."""
+"""Which row of the response's table goes with which row of X's. Order decides only where no id could."""
 
+from collections.abc import Collection, Iterable
 from itertools import product
 from typing import TYPE_CHECKING
 
@@ -10,85 +11,81 @@ from vireg.model.arrays import Array
 from vireg.study.phrases import plural, some
 
 if TYPE_CHECKING:  # pandas is not imported for arrays
-    from vireg.study.data.regression import Roles
     from vireg.study.data.tables import Table
 
 DROP_ROWS = "`incomplete: drop` leaves such rows out."
 ROW_NAMES = "row names"
+JOIN = "Give both tables the same ids and name them, as in `id: [FID, IID]`; or, if the order is right, remove the ids."
 
 
-def join(table: "Table", responses: "Table", roles: "Roles", account: list[str]) -> tuple[Array, Array]:
-    """The positions of matching rows in the two tables: by `id`, else by row names if they share any, else in order."""
-    order = np.arange(len(table.frame))
-    if responses is table:
-        return order, order
-    left, right = (home.texts(home.find(roles.id, "id")) if roles.id else home.labels for home in (table, responses))
-    if left is None or right is None or not (roles.id or (set(left) & set(right) and not np.array_equal(left, right))):
-        if len(responses.frame) != len(order):
-            raise InputError(
-                f"{table.source} has {plural(len(order), 'row')} and {responses.source} has {len(responses.frame):,}. "
-                "Make them match, or join them by a column with `id`.",
-                "id",
-            )
-        _check_order(table, responses)
-        account.append("Rows are paired in order.")
-        return order, order
-    here, there = _places(table, left), _places(responses, right)
-    unmatched = [
+def by_labels(table: "Table", responses: "Table", partly: bool, account: list[str]) -> tuple[Array, Array]:
+    """The positions of the rows that the two tables share, which must be all of them unless `partly`."""
+    here, there = table.places(), responses.places()
+    unmatched = " and ".join(
         f"{plural(len(alone), 'id')} only in {home.source} ({some(alone)})"
         for home, own, other in [(table, here, there), (responses, there, here)]
         if (alone := [label for label in own if label not in other])
-    ]
-    shared = [label for label in here if label in there]
-    if unmatched and (roles.incomplete == "refuse" or not shared):
-        raise InputError(f"the rows do not match: {' and '.join(unmatched)}. {DROP_ROWS * bool(shared)}".strip(), "id")
-    left_out = f"; left out {' and '.join(unmatched)}" * bool(unmatched)
-    account.append(f"Joined {plural(len(shared), 'row')} by {roles.id or 'their names'}{left_out}.")
+    )
+    if not (shared := [label for label in here if label in there]):
+        raise InputError(f"the rows do not match: {unmatched}. Spell the ids alike in both.", "id")
+    if unmatched and not partly:
+        raise InputError(f"the rows do not match: {unmatched}. Correct any that are misspelt; {DROP_ROWS}", "id")
+    account.append(f"Joined {plural(len(shared), 'row')} by their ids{unmatched and '; left out '}{unmatched}.")
     return np.array([here[label] for label in shared]), np.array([there[label] for label in shared])
 
 
-def _places(table: "Table", labels: Array) -> dict[str, int]:
-    places: dict[str, int] = {}
-    numbers = table.frame.index
-    for i, label in enumerate(labels):
-        if not label:
-            raise InputError(f"{table.source}, row {numbers[i]} has no id. Give it one.", "id")
-        if (first := places.setdefault(label, i)) != i:
-            raise InputError(f"{table.source}, rows {numbers[first]} and {numbers[i]} share the id `{label}`.", "id")
-    return places
+def share_labels(table: "Table", responses: "Table") -> bool:
+    """Whether their row names overlap, yet are not the same row for row."""
+    left, right = table.labels, responses.labels
+    return left is not None and right is not None and not (set(left).isdisjoint(right) or np.array_equal(left, right))
 
 
-def _check_order(table: "Table", responses: "Table") -> None:
-    """Refuse to pair rows in order if their names, or columns that could be ids, show another order."""
-    remedy = "Give both tables the same ids and join them with `id`; or, if the order is right, remove the ids."
-    for (name, left), (other, right) in product(_ids(table).items(), _ids(responses).items()):
-        differ = np.flatnonzero(left != right)
-        if len(differ) and (name == other or (set(left) == set(right) and not _counts(left))):
-            at = differ[0]
+def check_order(table: "Table", responses: "Table", used: Collection[str]) -> None:
+    """Refuse to pair rows in order, unless whatever could be an id in both tables agrees row for row."""
+    if len(responses.frame) != len(table.frame):
+        counts = f"{table.source} has {plural(len(table.frame), 'row')} and {responses.source} has"
+        raise InputError(f"{counts} {len(responses.frame):,}. Join them by a column with `id`.", "id")
+    ours, theirs = _possible_ids(table, used), _possible_ids(responses, used)
+    agreed = []
+    for (name, left), (other, right) in product(ours.items(), theirs.items()):
+        if not len(differ := np.flatnonzero(left != right)):
+            agreed.append(left)
+        elif name == other or sorted(left) == sorted(right):
             raise InputError(
-                f"the rows would be paired in order, but {table.source} has `{left[at]}` ({name}) "
-                f"where {responses.source} has `{right[at]}` ({other}). {remedy}",
+                f"the rows would be paired in order, but {table.source} has `{left[differ[0]]}` ({name}) "
+                f"where {responses.source} has `{right[differ[0]]}` ({other}). {JOIN}",
                 "id",
             )
-    for home, other_home in ((table, responses), (responses, table)):
-        labels = _ids(home).get(ROW_NAMES)
+    ours, theirs = ({name: ids[name] for name in ids if name not in used} for ids in (ours, theirs))
+    if _tell_rows_apart(ours.values()) and _tell_rows_apart(theirs.values()) and not _tell_rows_apart(agreed):
+        raise InputError(
+            f"the rows would be paired in order, but {table.source} ({some(list(ours))}) and {responses.source} "
+            f"({some(list(theirs))}) have what could be ids, and these differ. {JOIN}",
+            "id",
+        )
+    for home, ids, other_home in ((table, ours, responses), (responses, theirs, table)):
         # In Python an array beside a shuffled DataFrame is usual, and was taken from it.
-        if home.skip_key and other_home.labels is None and labels is not None and _counts(labels):
+        if home.keys and other_home.labels is None and ROW_NAMES in ids and _counts(ids[ROW_NAMES]):
             raise InputError(
-                f"the rows of {home.source} are numbered out of order ({some(labels, 3)}), "
-                f"and {other_home.source} has no row names to match them by. {remedy}",
+                f"the rows of {home.source} are numbered out of order ({some(ids[ROW_NAMES], 3)}), "
+                f"and {other_home.source} has no row names to match them by. {JOIN}",
                 "id",
             )
 
 
-def _ids(table: "Table") -> dict[str, Array]:
-    """Row names other than a count in order, and the named columns of distinct words or whole numbers."""
+def _possible_ids(table: "Table", used: Collection[str]) -> dict[str, Array]:
+    """Columns of words or whole numbers that are unused or never repeat, and row names other than a count in order."""
     frame, labels = table.frame, table.labels
-    candidates = [name for name, dtype in frame.dtypes.items() if table.named and dtype.kind != "f"]
-    ids = {f"column {name}": table.texts(name) for name in candidates if frame[name].is_unique}
+    discrete = [name for name, dtype in frame.dtypes.items() if dtype.kind != "f"]
+    ids = {name: table.texts(name) for name in discrete if name not in used or frame[name].is_unique}
     if labels is not None and not (_counts(labels) and (np.diff(labels.astype(int)) == 1).all()):
         ids[ROW_NAMES] = labels
     return ids
+
+
+def _tell_rows_apart(columns: Iterable[Array]) -> bool:
+    rows = list(zip(*columns, strict=True))
+    return 0 < len(rows) == len(set(rows))
 
 
 def _counts(labels: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Finding how a table is laid out, from its first rows.
+"""Finding how a table is laid out, from its first rows. `tables` then holds every other row to that layout.
 
 Each separator gives a reading, in which a column is numeric if most of its cells are numbers. The best reading has a
 header as wide as its rows, and leaves the least unexplained. The header is the row above the numbers that has words
@@ -10,6 +10,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Collection
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ WHOLE = re.compile(r"\d{1,15}")
 
 class Layout(NamedTuple):
     separator: str
-    decimal: str | None  # None if the first rows do not show it
+    decimal: str
     width: int
     header: list[str] | None  # as wide as the rows, with "" for a column that has no name
     above: int  # rows before the data
@@ -95,17 +96,24 @@ def find_layout(path: Path, keys: TextKeys, wanted: Collection[str]) -> Layout:
     start = _find_data(reading) if at is None else at + 1
     if start == len(reading.rows):
         raise InputError(f"{source} has a header but no rows. Save it again.", "file")
-    body = reading.rows[start:]
-    cells = ((number, j, cell) for number, row in body for j, cell in enumerate(row))
+    above = reading.rows[start][0] - 1
     return Layout(
         reading.separator,
-        keys.decimal or decimal_mark(cells, reading.separator, source),
+        keys.decimal or _find_decimal(path, keys, reading.separator, above),
         reading.width,
         None if at is None else _as_header(reading, at),
-        body[0][0] - 1,
+        above,
         [number for number, _ in reading.rows[: start if at is None else at]],
         sum(map(len, sample)) / len(reading.rows),
     )
+
+
+def _find_decimal(path: Path, keys: TextKeys, separator: str, above: int) -> str:
+    """From the whole file, since its first rows may all be whole numbers."""
+    comma = re.compile(r'"[^",]*\d,\d' if separator == "," else r",\d")
+    point = re.compile(r"\.\d")
+    rows = delimited.picked_rows(path, keys, separator, lambda _, line: point.search(line) or comma.search(line))
+    return decimal_mark(islice(rows, above, None), separator, path.name)
 
 
 def _sample(path: Path, keys: TextKeys) -> list[str]:
@@ -120,7 +128,7 @@ def _sample(path: Path, keys: TextKeys) -> list[str]:
             if number > 2 * delimited.MAX_SKIP:
                 break
     if not count:
-        raise InputError(f"{path.name} is empty{' below the rows in `skip`' * bool(skipped)}.", "file")
+        raise InputError(f"{path.name} is empty{' below the rows in `skip`' if skipped else ''}.", "file")
     return sample
 
 
@@ -132,7 +140,7 @@ def _best_reading(sample: list[str], keys: TextKeys, source: str) -> Reading:
         tried = ", ".join(map(delimited.describe, separators))
         raise InputError(
             f"{source} has no rows of numbers under any separator tried ({tried}); it begins "
-            f"{''.join(sample[:3]).strip()[:60]!r}. Set `separator`, or `skip` for a long preamble.",
+            f"{''.join(sample[:3]).strip()[:60]!r}. If it has some, set `separator`, or `skip` for a long preamble.",
             "separator",
         )
     least = min(faults for faults, _ in ranked)

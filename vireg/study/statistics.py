@@ -1,0 +1,125 @@
+"""What XᵀX, Xᵀy and yᵀy show: whether some X and y could have given them, flipped signs, and the residual variance."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.model.problem import Data
+from vireg.study.phrases import some
+
+ROUNDING = 1e-12  # a residual this much smaller than its column is zero
+# XᵀX may be this far from a true Gram matrix, entry by entry: relative to its diagonal, as after float32 or six
+# significant digits; and absolutely, if it has been rounded to six decimals.
+RELATIVE_ROUNDING, DECIMALS = 1e-5, 6
+COARSEST = 1e-3  # the error of correlations kept to three decimals, which is the most that is made up for
+FLIP_COLUMNS, FLIP_SHRINKAGE = 1000, 0.01  # flips are sought among the largest z-scores, with R made invertible
+FLIP_LOG_RATIO = 12  # a single z-score must be 4.9 standard deviations out to gain as much
+
+
+def checked(xtx: Array, xty: Array, n: float, yty: float, names: tuple[str, ...] | None, account: list[str]) -> Data:
+    """A user's summary statistics, if they are possible. `yty` is NaN if it is not known."""
+    p, size = len(xty), np.abs(xtx.diagonal())
+    if xtx.shape != (p, p):
+        raise InputError(f"xtx has shape {xtx.shape}, but xty has {p} entries. It must be {p} by {p}.", "file")
+    if not (n >= 1 and n.is_integer()):
+        raise InputError(f"n is {n:g}. It must be the number of rows of X.", "file")
+    if (empty := (size == 0) & (xty != 0)).any():
+        raise InputError(f"xtx says that column {empty.argmax()} is zero, but xty does not. Check both.", "file")
+    absolute = 10.0**-DECIMALS if np.array_equal(xtx, xtx.round(DECIMALS)) else 1e-300
+    slack = RELATIVE_ROUNDING * size + absolute
+    if (skew := np.abs(xtx - xtx.T) > np.outer(np.sqrt(slack), np.sqrt(slack))).any():
+        i, j = np.unravel_index(skew.argmax(), skew.shape)
+        raise InputError(f"xtx is not symmetric: [{i}, {j}] is {xtx[i, j]:g} and [{j}, {i}] is {xtx[j, i]:g}.", "file")
+    xtx, root = _definite((xtx + xtx.T) / 2, slack * np.sqrt(p), account)  # errors ε move the eigenvalues by ε√p
+    data = Data.from_statistics(xtx, xty, int(n), yty, names)
+    if np.isnan(yty):
+        account.append("There is no yty, so gaps are given but `log_evidence` is not.")
+        return data
+    account += flips(data, yty / n or 1.0)
+    if (explained := np.sum(np.linalg.solve(root, xty) ** 2)) > yty * (1 + RELATIVE_ROUNDING) + absolute:
+        message = f"yty is {yty:.6g}, but xtx and xty imply at least {explained:.6g}. Look for flipped alleles or signs"
+        raise InputError(" ".join([f"{message}, and compute all three from the same rows.", *account]), "file")
+    return data
+
+
+def _definite(xtx: Array, slack: Array, account: list[str]) -> tuple[Array, Array]:
+    """XᵀX, with its correlations shrunk as far as their rounding needs, and its Cholesky factor with some slack."""
+    diagonal, least = np.diag(xtx.diagonal()), RELATIVE_ROUNDING * np.sqrt(len(xtx))
+    for share in [0.0, *np.geomspace(2 * least, least * COARSEST / RELATIVE_ROUNDING, 7)]:
+        shrunk = xtx + share * (diagonal - xtx)
+        with suppress(np.linalg.LinAlgError):
+            root = np.linalg.cholesky(shrunk + np.diag(np.where(share * xtx.diagonal(), 0, slack)))
+            account += [f"Shrank xtx's correlations by {share:.2g}, to make up for their rounding."] if share else []
+            return shrunk, root
+    smallest = f"xtx has the eigenvalue {np.linalg.eigvalsh(xtx)[0]:.3g}, so it is not XᵀX for any X."
+    raise InputError(f"{smallest} Compute it from the same rows for all columns, and keep more decimals.", "file")
+
+
+def flips(data: Data, noise: float) -> list[str]:
+    """A warning, if z ~ N(0, R) is far likelier with some signs changed (Zou et al., 2022)."""
+    z = data.xty / np.sqrt(np.maximum(data.diagonal * noise, 1e-300))
+    top = np.argsort(-np.abs(z))[: min(FLIP_COLUMNS, np.count_nonzero(z))]
+    z, lengths, flipped = z[top], np.sqrt(data.diagonal[top]), []
+    r = data.gram.dense()[np.ix_(top, top)] / np.outer(lengths, lengths)
+    precision = np.linalg.inv((1 - FLIP_SHRINKAGE) * r + np.eye(len(top)))
+    while len(z) and (gains := 2 * z * (precision @ z - precision.diagonal() * z)).max() > FLIP_LOG_RATIO:
+        z[j := gains.argmax()] *= -1
+        flipped.append(data.names[top[j]] if data.names else f"x{top[j] + 1}")
+    readings = "Either an allele or sign is flipped, which you must correct, or neighbours have opposite effects."
+    return [f"Warning: {some(flipped)}: the sign is against that of correlated columns. {readings}"] if flipped else []
+
+
+def residual_variance(data: Data, arrays: tuple[Array, Array] | None, rounding: float) -> float:
+    """The least-squares estimate of σ²: the residual sum of squares over n − rank X.
+
+    XᵀX gives it quickly, but squares X's condition number. So X itself is used where too few digits would be left.
+    """
+    if np.isnan(data.yty):
+        raise InputError("`residual` needs yty. Add it to the file, or give σ² as a number.", "sigma2")
+    used = np.flatnonzero(data.diagonal > 0)
+    if len(used) >= data.n:
+        raise InputError(
+            f"`residual` needs n > p, but n = {data.n} and p = {len(used)}. Give σ² as a number.", "sigma2"
+        )
+    lengths = np.sqrt(data.diagonal[used])  # scaling the columns makes the rank independent of their units
+    cosines = data.gram.dense()[np.ix_(used, used)] / np.outer(lengths, lengths) + np.eye(len(used))
+    values, vectors = np.linalg.eigh(cosines)
+    margin = 1e-8 if arrays else 100 * rounding  # for eight digits, or two if there is no X
+    if values.min(initial=1) > margin:
+        along = vectors.T @ (data.xty[used] / lengths)
+        residual = data.yty - np.sum(along**2 / values)
+        if residual > margin * (data.yty + np.sum((along / values) ** 2)):
+            return float(residual / (data.n - len(used)))
+    if not arrays:
+        raise InputError(
+            "these statistics have too few digits for `residual`: the columns are collinear, or fit y almost exactly. "
+            "Give σ² as a number, or give x and y.",
+            "sigma2",
+        )
+    x, y = arrays[0][:, used] / lengths, arrays[1]
+    fit, _, rank, _ = np.linalg.lstsq(x, y, rcond=ROUNDING)
+    if (residual := np.sum((y - x @ fit) ** 2)) <= ROUNDING**2 * (data.yty + fit @ fit):
+        raise InputError("X fits y exactly, so `residual` is zero. Is y among the predictors?", "sigma2")
+    return float(residual / (data.n - rank))
+
+
+def rounding(xtx: Array) -> float:
+    """Its relative error. Single precision shows in the values, even if they were widened afterwards."""
+    with np.errstate(over="ignore"):
+        single = np.array_equal(xtx, xtx.astype(np.float32))
+    counts = np.array_equal(xtx, xtx.round()) and np.abs(xtx).max() < 2**24  # which it holds exactly
+    return float(np.finfo(np.float32 if single and not counts else float).eps)
+
+
+def check_digits(data: Data, rounding: float, ridge: float) -> None:
+    """Refuse summary statistics whose rounding is over a hundredth of XᵀX + ridge·I, the posterior's precision."""
+    try:
+        np.linalg.cholesky(data.gram.dense() + np.diag(data.diagonal * (1 - 100 * rounding) + ridge))
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "xtx has too few digits: its columns are so collinear that, under this prior and σ², rounding would decide "
+            "the answer. Compute it again from X in double precision (x.astype(float)), or give x and y.",
+            "file",
+        ) from None
