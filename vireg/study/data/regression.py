@@ -181,7 +181,7 @@ def _refuse_totals(values: Array, table: "Table", last: int) -> None:
     """Refuse a last row that sums those above, in y and in half of the columns. Sums of 0s and one 1 show nothing."""
 
     def is_total(column: Array) -> bool:
-        return np.count_nonzero(column) > 4 and abs(column[-1] - np.nansum(column[:-1])) < 1e-4 * abs(column[-1])
+        return bool(np.count_nonzero(column) > 4 and abs(column[-1] - np.nansum(column[:-1])) < 1e-4 * abs(column[-1]))
 
     if is_total(values[:, 0]) and 2 * sum(map(is_total, values.T)) > values.shape[1]:
         row = f"{table.source}, row {table.frame.index[last]}"
