@@ -31,9 +31,10 @@ from tabulate import tabulate
 from textbook import textbook_cost
 from threadpoolctl import threadpool_limits
 
+from vireg.inference.table import solve
 from vireg.methods.approximate.nmf import ascend
+from vireg.methods.kernels import warm_up
 from vireg.methods.result import SOUND, Result
-from vireg.methods.solve import solve, warm_up
 from vireg.model.families import normal, spike_slab
 from vireg.model.problem import Data, Problem, Setting
 

@@ -20,8 +20,9 @@ from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
+from vireg.inference.table import solve
+from vireg.methods.kernels import warm_up
 from vireg.methods.result import SOUND
-from vireg.methods.solve import solve, warm_up
 from vireg.model import designs
 from vireg.model import families as f
 from vireg.model.priors import Prior

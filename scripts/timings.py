@@ -21,9 +21,10 @@ from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 import vireg
+from vireg.inference.table import solve
+from vireg.methods.kernels import warm_up
 from vireg.methods.sampling import ais
 from vireg.methods.sampling.sampler import Sampler
-from vireg.methods.solve import solve, warm_up
 from vireg.model import designs as d
 from vireg.model import families as f
 from vireg.model.problem import Problem, Setting

@@ -34,7 +34,7 @@ def test_a_biased_sampler_is_caught(monkeypatch):
 def test_the_quadrature_that_stands_for_the_truth(name):
     from small import coupled
 
-    from vireg.methods.solve import solve
+    from vireg.inference.table import solve
 
     problem, _ = coupled("dense", 3, calibrate.EVERYWHERE[name][0], 0.1)
     assert calibrate.quadrature(problem) == pytest.approx(solve("exact", problem).value, abs=1e-9)

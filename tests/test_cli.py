@@ -81,7 +81,7 @@ def test_report_with_no_results():
 
 def test_a_failed_method_exits_with_1_and_is_tried_again(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("vireg.methods.exact.exact", lambda *_, **__: 1 / 0)
+        patch.setattr("vireg.methods.exact.routes.exact", lambda *_, **__: 1 / 0)
         assert "division by zero" in vireg("run c.yaml --jobs 1", status=1).stdout
     assert [(row["nmf_status"], row["exact_status"]) for row in rows()] == [("ok", "failed")]
     vireg("run c.yaml")

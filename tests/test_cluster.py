@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from kill_sweep import assert_equal, numbers
 from test_sweep import on_save, plan
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.study import store, sweep
 from vireg.study.compute import cluster
 
@@ -43,7 +44,7 @@ def test_dask_gives_equal_numbers_with_no_shared_file_though_a_worker_is_killed(
 
 
 def test_a_worker_with_another_release_files_no_numbers(address, tmp_path, monkeypatch):
-    monkeypatch.setitem(METHODS, "nmf", METHODS["nmf"]._replace(revision=0))
+    monkeypatch.setitem(METHODS, "nmf", replace(METHODS["nmf"], revision=0))
     assert sweep.execute(plan(replicates=1), tmp_path / "results.h5", scheduler=address) == (3, 0, 3)
     assert "but the command has" in store.read([tmp_path / "results.h5"]).methods["nmf"].note[0]
 

@@ -1,11 +1,12 @@
 import random
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.study.config import load, parse
 
 BASE = "design: spiked\nprior: uniform\np: 16\nn: p^1.5\n"
@@ -206,7 +207,7 @@ def test_a_run_key_follows_the_problem_and_a_task_key_the_method(monkeypatch):
     for change, same in [({"ais": {"se": 0.1}}, [True, False]), ({"statistics": {"a": "b"}}, [False, False])]:
         assert one(**change).key == plain.key
         assert [a.key == b.key for a, b in zip(one(**change).tasks, plain.tasks, strict=True)] == same
-    monkeypatch.setitem(METHODS, "nmf", METHODS["nmf"]._replace(revision=99))
+    monkeypatch.setitem(METHODS, "nmf", replace(METHODS["nmf"], revision=99))
     assert one().tasks[0].key != plain.tasks[0].key
 
 

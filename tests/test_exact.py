@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+from vireg.inference.table import solve
 from vireg.methods.exact import enumeration, routes
 from vireg.methods.exact.enumeration import sum_states, sum_supports
 from vireg.methods.exact.plane import plane_integral
 from vireg.methods.exact.routes import exact
-from vireg.methods.solve import solve
 from vireg.model import designs
 from vireg.model.couplings import Dense
 from vireg.model.families import beta, discrete, laplace, mixture, normal, rademacher, spike_slab, uniform

@@ -5,8 +5,8 @@ import problems
 import pytest
 from small import KINDS, coupled, enumerated, gaussian, observed
 
+from vireg.inference.table import solve
 from vireg.methods.approximate import diagnostics, ep
-from vireg.methods.solve import solve
 from vireg.model import families as f
 
 

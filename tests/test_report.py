@@ -15,8 +15,8 @@ import pytest
 from matplotlib.figure import Figure
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
-from vireg.methods.result import Result
+from vireg.inference.table import METHODS
+from vireg.methods.result import Note, Result
 from vireg.model.scales import Scales
 from vireg.report.describe import describe
 from vireg.report.figures import figure
@@ -218,7 +218,7 @@ def test_one_replicate_shows_its_monte_carlo_error_and_says_so():
 @pytest.mark.parametrize("method", ["nmf", "ais"])
 def test_unsound_runs_are_counted_and_never_averaged(method, status):
     results = {"nmf": ok(3.0), "ais": ok(900.0, 0.1)}
-    results[method] = replace(results[method], status=status, note="the cause")
+    results[method] = replace(results[method], status=status, notes=[Note("made_up", "the cause")])
     both = stored(*sweep(), run(results, 3, {"p": 16}, p=16, n=256))
     first = rows(both, "summary")[0]
     assert (first["runs"], first[status], first["gap_runs"], first["gap"]) == (4, 1, 3, pytest.approx(4))
@@ -254,7 +254,13 @@ def test_long_keys_get_short_names_that_are_explained():
 
 def test_caveats_of_sound_values_are_shown_with_their_columns():
     results = stored(
-        run({"nmf": ok(1.0), "limit": ok(0.2, note="outside the theorem"), "tap": Result("skipped", note="why")})
+        run(
+            {
+                "nmf": ok(1.0),
+                "limit": ok(0.2, notes=[Note("made_up", "outside the theorem")]),
+                "tap": Result("skipped", notes=[Note("made_up", "why")]),
+            }
+        )
     )
     assert "limit has a caveat in every run. Its note: outside the theorem." in table(results)
     assert "tap skipped in every run. Its note: why." in table(results)
@@ -395,9 +401,9 @@ def random_results(seed):
     def result(p):
         status = one(["ok", "ok", "ok", "imprecise", "unreliable", "not_converged", "skipped", "failed"])
         if status in ("skipped", "failed"):
-            return Result(status, note="{why} & 100%")
+            return Result(status, notes=[Note("made_up", "{why} & 100%")])
         arrays = one([{}, {"mean": rng.normal(size=p), "sd": rng.random(p) * one([0, 1]), "inclusion": rng.random(p)}])
-        return Result(status, rng.normal(), one([0.0, 1.0]), "", {}, one([{}, {"mse": rng.random()}]), arrays)
+        return Result(status, rng.normal(), one([0.0, 1.0]), (), {}, one([{}, {"mse": rng.random()}]), arrays)
 
     methods = rng.permutation(list(METHODS))[: rng.integers(1, 7)].tolist()
     shared = one([{}, {"data": {"file": "a.csv"}, "yty": one([1.0, math.nan])}])
@@ -480,7 +486,11 @@ def test_verdict():
 
 
 def test_run_says_what_would_settle_a_hard_problem():
-    text = flowing(describe(stored(run({"nmf": ok(1.0), "ais": Result("unreliable", 7.5, 0.0, "few chains count")}))))
+    text = flowing(
+        describe(
+            stored(run({"nmf": ok(1.0), "ais": Result("unreliable", 7.5, 0.0, [Note("made_up", "few chains count")])}))
+        )
+    )
     assert "ais unreliable: few chains count" in text
     assert "methods=nmf,exact,sis" in text
     assert "a larger ais.budget" in text

@@ -8,9 +8,9 @@ from scipy.special import ndtr
 from small import KINDS, coupled, enumerated, gaussian, observed
 
 import vireg
+from vireg.inference.table import solve
 from vireg.methods.sampling import ais, sis, weights
 from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
-from vireg.methods.solve import solve
 from vireg.model import designs
 from vireg.model import families as f
 from vireg.model.problem import Problem, Setting

@@ -15,7 +15,7 @@ import xarray
 from made_up import fill, outcome, run, save
 
 from vireg.errors import InputError
-from vireg.methods.result import Result
+from vireg.methods.result import Note, Result
 from vireg.study import store
 from vireg.study.records import Outcome
 from vireg.study.store import ledger, parts
@@ -39,7 +39,13 @@ def test_everything_is_read_back(path, route):
     truth, mean, optimiser = rng.normal(size=6000), rng.normal(size=6000), rng.normal(size=(4, 3)).T
     results = [
         Result("ok", 0.2, arrays={"optimiser": optimiser, "none": np.empty((0, 2))}),
-        Result("not_converged", -np.inf, note="σ² is small", columns={"certified": True}, coefficients={"mean": mean}),
+        Result(
+            "not_converged",
+            -np.inf,
+            notes=[Note("made_up", "σ² is small")],
+            columns={"certified": True},
+            coefficients={"mean": mean},
+        ),
         Result("imprecise", 1 / 3, 0.01, statistics={"a/b": 0.5, ".": 2, "mse": np.nan}, seconds=4.0),
     ]
     made = replace(outcome(asked), truth=truth, names=names)
@@ -65,7 +71,7 @@ def test_everything_is_read_back(path, route):
 
 def test_a_note_that_hdf5_cannot_hold_does_not_block_the_file(path):
     asked = run(methods=["nmf"])
-    save(path, asked, Outcome({asked.tasks[0].key: Result("failed", note="a\0b\udc80")}))
+    save(path, asked, Outcome({asked.tasks[0].key: Result("failed", notes=[Note("made_up", "a\0b\udc80")])}))
     store.merge(path)
     assert store.read([path]).methods["nmf"].note[0] == r"a\x00b\udc80"
 

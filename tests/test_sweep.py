@@ -22,7 +22,7 @@ from kill_sweep import assert_equal, finished, kill, numbers, start, survivors
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.methods.result import Result
 from vireg.study import config, store, sweep
 from vireg.study.compute import workers
@@ -109,7 +109,7 @@ def test_a_changed_data_file_or_revision_is_never_a_stale_hit(path, monkeypatch)
     for y, tally in [(1.0, (1, 0, 0)), (1.0, (0, 1, 0)), (2.0, (1, 0, 0))]:
         np.savez(keys["data"]["file"], x=[[1.0]], y=[y])
         assert sweep.execute(config.parse(keys).runs(sweep=False), path) == tally
-    monkeypatch.setitem(METHODS, "nmf", METHODS["nmf"]._replace(revision=0))
+    monkeypatch.setitem(METHODS, "nmf", replace(METHODS["nmf"], revision=0))
     assert sweep.execute(config.parse(keys).runs(sweep=False), path) == (1, 0, 0)
     np.testing.assert_allclose(store.read([path]).methods["nmf"].value, [1 / 4, 4 / 4])  # y²/4
 

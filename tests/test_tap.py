@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import integrate, optimize, special
 
+from vireg.inference.table import solve
 from vireg.methods.approximate import tap as tap_module
 from vireg.methods.approximate.tap import tap
 from vireg.methods.exact.sphere import SPHERE
-from vireg.methods.solve import solve
 from vireg.model.designs import Anova, Gaussian
 from vireg.model.families import discrete, laplace, normal, rademacher, sphere, spike_slab, uniform
 from vireg.model.problem import Data, Problem, Setting

@@ -7,17 +7,17 @@ line is a thin layer over `study`, `execute` and `read`, as `run`, `sweep` and `
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
+from vireg.inference.table import solve as solve_by_name
 from vireg.methods.result import Result
-from vireg.methods.solve import solve as solve_by_name
-from vireg.model.arrays import Array
-from vireg.model.problem import Data, Problem, Setting
+from vireg.model.problem import Problem, Setting
 from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
@@ -53,10 +53,9 @@ Config = PathLike | Mapping[str, Any]
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 
 
+@dataclass(frozen=True, eq=False)
 class AccountedProblem(Problem):
-    def __init__(self, setting: Setting, data: Data, account: list[str], truth: Array | None = None) -> None:
-        super().__init__(setting, data, truth)
-        self.account = account  # what was dropped, imputed and projected out, a sentence a line
+    account: list[str] = field(default_factory=list)  # what was dropped, imputed and projected out, a sentence a line
 
 
 def problem(
@@ -78,7 +77,7 @@ def problem(
     variance = residual_variance(observed) if config.sigma2 == "residual" else config.sigma2
     law = schema.build_prior(config.prior)
     setting = Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics))
-    return AccountedProblem(setting, data, observed.account)
+    return AccountedProblem(setting, data, account=observed.account)
 
 
 def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> AccountedProblem:
@@ -87,7 +86,7 @@ def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[
         replicate = fields.whole(replicate, low=0)
     first = plan(config, [*overrides, "methods=nmf", "replicates=1"])[0]
     drawn = draw(settings.build_setting(first.config, first.inputs), first, replicate)
-    return AccountedProblem(drawn.setting, drawn.data, account([first]), drawn.truth)
+    return AccountedProblem(drawn.setting, drawn.data, drawn.truth, account=account([first]))
 
 
 def account(runs: Iterable[Run]) -> list[str]:
@@ -104,8 +103,9 @@ def solve(problem: Problem, method: str, *, seed: int = 0, threads: int = 1, **o
     with _naming_the_key("threads"):
         threads = fields.whole(threads)
     with _naming_the_key(method):
-        if method in schema.OPTIONS:
-            options = fields.validate(schema.OPTIONS[method], configs.plain(options)).model_dump(exclude_defaults=True)
+        if METHODS[method].options:
+            section = fields.validate(schema.options_model(method), configs.plain(options))
+            options = section.model_dump(exclude_defaults=True)
         elif options:
             raise InputError(f"takes no options. Remove {', '.join(options)}.")
     return solve_by_name(method, problem, rng, threads, **options)

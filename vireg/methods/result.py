@@ -1,13 +1,40 @@
 """What every method returns."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from vireg.model.arrays import Array
 
 Status = Literal["ok", "imprecise", "unreliable", "not_converged", "skipped", "failed"]
-SOUND = ("ok", "imprecise")
+SOUND = ("ok", "imprecise")  # the statuses of a value that can be used
+
+# error: why there is no usable value. warning: a limit on the value. info: how it was found.
+Severity = Literal["error", "warning", "info"]
+SEVERITIES = ("error", "warning", "info")
+
+
+class Note(NamedTuple):
+    """A remark on a result. Programs go by `code`, and people by `text`, a clause with no full stop."""
+
+    code: str
+    text: str
+    severity: Severity = "warning"
+
+
+def gravest_first(notes: Iterable[Note]) -> list[Note]:
+    return sorted(notes, key=lambda note: SEVERITIES.index(note.severity))
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Weighted joint draws from the posterior."""
+
+    states: Any  # count × p: an ndarray or a SciPy CSR array
+    weights: Array  # they sum to 1
+    batches: Array  # integer labels; draws of different batches are independent, which gives standard errors
+    unknowns: Mapping[str, Array] = field(default_factory=dict)  # each hyperparameter's value in each draw
 
 
 @dataclass(frozen=True)
@@ -17,7 +44,7 @@ class Result:
     status: Status
     value: float = math.nan  # log_z; for `limit`, lim log_z/p; for `replica`, lim free_energy
     se: float = math.nan  # a sampler's standard error
-    note: str = ""  # why the status is what it is, and what to do about it
+    notes: Sequence[Note] = ()  # why the status is what it is
     # Further columns under their public names, such as `certified` or `ais_upper`.
     columns: dict[str, float] = field(default_factory=dict)
     # distance, mse, zeros, coverage and the user's statistics, without a prefix; NAME_se where sampled.
@@ -27,3 +54,22 @@ class Result:
     # Arrays of any other shape, such as the limit's optimiser.
     arrays: dict[str, Array] = field(default_factory=dict)
     seconds: float = 0.0
+    draws: Draws | None = None
+    traceback: str = ""  # of the exception, if one made it fail
+
+    @property
+    def note(self) -> str:
+        """The notes as one text, the gravest first."""
+        return "; ".join(note.text for note in gravest_first(self.notes))
+
+    @property
+    def codes(self) -> list[str]:
+        return [note.code for note in gravest_first(self.notes)]
+
+
+def skipped(code: str, reason: str) -> Result:
+    return Result("skipped", notes=[Note(code, reason, "error")])
+
+
+def failed(code: str, reason: str, traceback: str = "") -> Result:
+    return Result("failed", notes=[Note(code, reason, "error")], traceback=traceback)

@@ -17,7 +17,7 @@ from numpy.random import Generator
 from vireg.errors import InputError
 from vireg.model import couplings, quadrature, thinning
 from vireg.model.arrays import Array, Formula
-from vireg.model.problem import Data
+from vireg.model.data import Data
 
 _ROUNDING = 1e-5  # a file may keep only six digits
 

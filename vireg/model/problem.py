@@ -4,54 +4,19 @@ J = XᵀX/σ²     h = Xᵀy/σ²     d = diag(J)     C = J − diag(d)
 """
 
 import math
-import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from vireg.model.arrays import Array, Formula
-from vireg.model.couplings import Coupling, Dense, Factored
+from vireg.model.couplings import Coupling
+from vireg.model.data import Data
+from vireg.model.designs import Design
 from vireg.model.priors import Prior, Sphere
 from vireg.model.scales import Scales
-
-if TYPE_CHECKING:
-    from vireg.model.designs import Design
-
-T = TypeVar("T")
-
-
-@dataclass(frozen=True, eq=False)
-class Data:
-    """All that the methods need of X and y."""
-
-    gram: Coupling  # XᵀX less its diagonal
-    diagonal: Array
-    xty: Array
-    yty: float  # NaN if unknown
-    n: int
-    names: tuple[str, ...] | None = None
-
-    @classmethod
-    def from_arrays(cls, x: Array, y: Array, names: Sequence[str] | None = None) -> "Data":
-        x, y = np.asarray(x, float), np.asarray(y, float)
-        n, p = x.shape
-        if p < 256 or n > 16 * p:  # XᵀX is then cheap, or much the smaller
-            return cls.from_statistics(x.T @ x, y @ x, n, float(y @ y), names)
-        gram = Factored(x)
-        return cls(gram, gram.diagonal, y @ x, float(y @ y), n, None if names is None else tuple(names))
-
-    @classmethod
-    def from_statistics(
-        cls, xtx: Array, xty: Array, n: int, yty: float = math.nan, names: Sequence[str] | None = None
-    ) -> "Data":
-        gram = np.array(xtx, float)
-        diagonal = gram.diagonal().copy()
-        np.fill_diagonal(gram, 0.0)
-        labels = None if names is None else tuple(names)
-        return cls(Dense(gram), diagonal, np.array(xty, float), float(yty), int(n), labels)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +27,7 @@ class Setting:
     sigma2: float
     p: int
     n: int
-    design: "Design | None" = None
+    design: Design | None = None
     signal: Formula | Prior | Sphere | None = None  # φ(x), a law, or None for the prior itself
     true_sigma2: float | None = None
     statistics: Mapping[str, Formula] = field(default_factory=dict)  # ζ(b, b0, x) by name
@@ -93,24 +58,64 @@ class Setting:
         return Problem(self, self.design.draw(truth, self.n, self.noise_sd, for_design), truth)
 
 
+@dataclass(frozen=True, eq=False)
 class Problem:
     """A model with its data, and the true coefficients if they are known."""
 
-    def __init__(self, setting: Setting, data: Data, truth: Array | None = None) -> None:
-        self.setting, self.data, self.truth = setting, data, truth
-        self.prior, self.sigma2, self.p, self.n = setting.prior, setting.sigma2, len(data.xty), data.n
-        self.h, self.d = data.xty / self.sigma2, data.diagonal / self.sigma2
-        self._shared: dict[Any, tuple[Any, set[Any]]] = {}
-        self.seconds: dict[Any, float] = {}  # of each piece of shared work, less the pieces that it needed
-        self.reused: set[Any] = set()  # the pieces that the current method has needed
+    setting: Setting
+    data: Data
+    truth: Array | None = None
+    origin: "Problem | None" = field(default=None, repr=False)  # the problem that this one varies
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what methods have derived from it
+
+    def varied(self, prior: Prior | Sphere | None = None, sigma2: float | None = None) -> "Problem":
+        """The same data under another prior or σ². XᵀX is not formed again, nor is anything in the data's cache."""
+        old = self.setting
+        setting = replace(
+            old,
+            prior=prior or old.prior,
+            sigma2=sigma2 or old.sigma2,
+            signal=old.prior if old.signal is None else old.signal,
+            true_sigma2=old.true_sigma2 or old.sigma2,
+        )
+        return replace(self, setting=setting, origin=self.origin or self)
+
+    @property
+    def prior(self) -> Any:
+        return self.setting.prior
+
+    @property
+    def sigma2(self) -> float:
+        return self.setting.sigma2
+
+    @property
+    def p(self) -> int:
+        return len(self.data.xty)
+
+    @property
+    def n(self) -> int:
+        return self.data.n
+
+    @cached_property
+    def h(self) -> Array:
+        return self.data.xty / self.sigma2
+
+    @cached_property
+    def d(self) -> Array:
+        return self.data.diagonal / self.sigma2
 
     @cached_property
     def given_coupling(self) -> Coupling:
         """C in the form that the data came in, which is the quickest for a few products."""
-        return self.data.gram if self.sigma2 == 1 else self.data.gram.scaled(1 / self.sigma2)
+        if self.origin and self.origin.sigma2 == self.sigma2:
+            return self.origin.given_coupling
+        return _scaled(self.data.gram, 1 / self.sigma2)
 
     @cached_property
     def coupling(self) -> Coupling:
+        """C in the form that is the quickest for many products."""
+        if self.origin and self.origin.coupling is not self.origin.given_coupling:
+            return _scaled(self.origin.coupling, self.origin.sigma2 / self.sigma2)
         return self.given_coupling.compact()
 
     @cached_property
@@ -124,16 +129,6 @@ class Problem:
         np.fill_diagonal(matrix, self.d)
         return matrix
 
-    def shared(self, function: Callable[["Problem"], T]) -> T:
-        """function(self), computed once. `reused` lets each method that needs it be charged for its time."""
-        if function not in self._shared:
-            start, earlier = time.perf_counter(), sum(self.seconds.values())
-            outer, self.reused = self.reused, set()
-            try:
-                self._shared[function] = function(self), self.reused | {function}
-            finally:
-                self.reused = outer
-            self.seconds[function] = time.perf_counter() - start - (sum(self.seconds.values()) - earlier)
-        value, needs = self._shared[function]
-        self.reused |= needs
-        return value
+
+def _scaled(coupling: Coupling, factor: float) -> Coupling:
+    return coupling if factor == 1 else coupling.scaled(factor)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.model.arrays import Array
 from vireg.report import reference
 from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
@@ -19,13 +19,6 @@ STATISTICS = ("distance", "mse", "zeros", "coverage")
 APPROXIMATIONS = ("nmf", "tap", "ep", "limit")  # whose statistics and coefficients stand beside the posterior's
 CONDITIONAL_GAP = "conditional_gap_per_p"  # comes among a sampler's statistics, but is no average of ζ
 CONDITIONS = ("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound")
-# Columns that methods give under their public names. They are there, empty, even if the method was not asked for.
-PROMISED = {
-    "nmf": CONDITIONS,
-    "tap": ("tap_optima",),
-    "ais": ("ais_upper",),
-    "replica": ("replica_mse", "replica_amp_mse"),
-}
 COEFFICIENTS = ("mean", "sd", "inclusion")
 HARMLESS = 1e-8  # nats: no method is more accurate
 
@@ -128,7 +121,7 @@ class Columns:
                 text = getattr(answers, part) if answers else nothing
                 self._add(f"{name}_{part}", np.where(text == "", nothing, text))
             self._add(f"{name}_seconds", answers and answers.seconds)
-            further = dict.fromkeys(PROMISED.get(name, ())) | (answers.columns if answers else {})
+            further = dict.fromkeys(METHODS[name].columns) | (answers.columns if answers else {})
             for column, values in further.items():
                 # The conditions depend on X alone, so they stand even where mean field did not converge.
                 self._add(column, values, further.get(f"{column}_se"), () if column in CONDITIONS[:4] else (name,))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.model.arrays import Array
 from vireg.report.groups import Groups, Means
 from vireg.report.settings import codes

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.model.arrays import Array
 from vireg.study.store.stored import Described
 

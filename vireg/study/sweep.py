@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from vireg.compiled import cache_folder, can_keep
 from vireg.errors import InputError
-from vireg.methods import solve
+from vireg.methods import kernels
 from vireg.study import store
 from vireg.study.compute import bar, cluster, workers
 from vireg.study.records import Run
@@ -53,7 +53,7 @@ def execute(
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror or error}") from error
         todo = missing(own, ledger.settled(held))
-        if todo and progress and not client and not solve.is_compiled():
+        if todo and progress and not client and not kernels.is_compiled():
             say(_compiling())
         stream = cluster.stream(todo, client) if client else workers.stream(todo, jobs)
         failed = _collect(stream, todo, path, asked, say, progress and sys.stderr.isatty()) if todo else 0

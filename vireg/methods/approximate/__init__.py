@@ -1,1 +1,37 @@
 """Approximations that optimise: mean field, TAP and expectation propagation."""
+
+from vireg.methods.exact import SPHERE
+from vireg.methods.method import WARM_UP, Late, Method, Option, all_of, cost_of, fits_dense, on_sphere, product_prior
+
+NMF = Method(
+    "nmf",
+    Late("vireg.methods.approximate.nmf:nmf"),
+    role="bound",
+    label="NMF",
+    revision=2,
+    options={"checks": Option(bool, True)},
+    columns=("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound"),
+    warm_up=WARM_UP,
+    # On the sphere it is no proven bound at finite p.
+    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:naive"), "role": "approximation"}},
+)
+TAP = Method(
+    "tap",
+    Late("vireg.methods.approximate.tap:tap"),
+    label="TAP",
+    revision=2,
+    uses=("nmf",),
+    columns=("tap_optima",),
+    warm_up=WARM_UP,
+    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:tap")}},
+)
+EP = Method(
+    "ep",
+    Late("vireg.methods.approximate.ep:ep"),
+    label="EP",
+    revision=2,
+    uses=("nmf",),
+    applies=all_of(product_prior, fits_dense),
+    cost=cost_of(matrices=4),
+    warm_up=WARM_UP,
+)

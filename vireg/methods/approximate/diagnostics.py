@@ -6,6 +6,7 @@ absolute row sum under σ². They are asymptotic, so they are reported as number
 
 import numpy as np
 
+from vireg.methods.shared import shared
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling, Dense
 from vireg.model.problem import Problem
@@ -22,6 +23,7 @@ def conditions(problem: Problem) -> dict[str, float]:
     }
 
 
+@shared
 def certified(problem: Problem) -> bool:
     """Whether mean field's objective is strictly concave: C + diag(1/sup c̈) ≻ 0, or the prior is log-concave."""
     if problem.prior.curvature is not None:

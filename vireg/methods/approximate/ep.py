@@ -14,7 +14,8 @@ from scipy.linalg import lapack
 
 from vireg.methods.approximate.diagnostics import certified
 from vireg.methods.approximate.nmf import mean_field
-from vireg.methods.result import Result
+from vireg.methods.result import Note, Result
+from vireg.methods.shared import shared
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
@@ -32,24 +33,27 @@ class Fit:
 
 
 def ep(problem: Problem) -> Result:
-    fit = problem.shared(propagate)
+    fit = propagate(problem)
     statistics, coefficients = tilted_summary(problem, fit.cavity[0], fit.cavity[1])
     if fit.residual > TOLERANCE:
-        note = f"the moments still differ by {fit.residual:.1g} standard deviations; use sis or ais"
-        return Result("not_converged", fit.value, note=note)
+        text = f"the moments still differ by {fit.residual:.1g} standard deviations"
+        return Result("not_converged", fit.value, notes=[Note("not_converged", text, "error")])
     if fit.value < mean_field(problem).value - 0.01:
-        return Result("unreliable", fit.value, note="it lies under mean field's lower bound; use sis or ais")
+        text = "it lies under mean field's lower bound"
+        return Result("unreliable", fit.value, notes=[Note("under_bound", text, "error")])
     if mean_field(problem).rivals:
-        return Result(
-            "unreliable", fit.value, note="mean field has several optima, and it can follow only one; use ais"
-        )
-    note = "" if problem.shared(certified) else "without the certificate it may have missed other modes"
-    return Result("ok", fit.value, note=note, statistics=statistics, coefficients=coefficients)
+        text = "mean field has several optima, and it can follow only one"
+        return Result("unreliable", fit.value, notes=[Note("several_optima", text, "error")])
+    notes = (
+        [] if certified(problem) else [Note("uncertified", "without the certificate it may have missed other modes")]
+    )
+    return Result("ok", fit.value, notes=notes, statistics=statistics, coefficients=coefficients)
 
 
+@shared
 def propagate(problem: Problem) -> Fit:
     """Parallel updates from the prior's sites, damped more whenever they overshoot."""
-    most = 1.0 if problem.shared(certified) else 0.5
+    most = 1.0 if certified(problem) else 0.5
     damping, precision = most, problem.precision()
     best = fit = _fit(problem, precision, prior_sites(problem))
     for _ in range(int(np.clip(1e11 / problem.p**3, 20, 300))):

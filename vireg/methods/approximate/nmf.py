@@ -13,7 +13,8 @@ import numpy as np
 
 from vireg.compiled.tilts import coordinate_ascent
 from vireg.methods.approximate.diagnostics import certified, conditions, gap_bound
-from vireg.methods.result import Result, Status
+from vireg.methods.result import Note, Result, Status
+from vireg.methods.shared import shared
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling
@@ -24,6 +25,9 @@ TOLERANCE = 1e-13  # nats a coordinate, between the product law and its undamped
 PASSES, ROUNDS = 30, 60  # a round is that many passes over the coordinates, and a Newton step
 RANDOM_STARTS = 8
 TRUTH = "the true coefficients"
+STOPPED_SHORT = Note(
+    "not_converged", "the ascent stopped short of an optimum; its value is still a lower bound", "error"
+)
 
 
 @dataclass(frozen=True)
@@ -45,23 +49,19 @@ class Optimum:
 def nmf(problem: Problem, checks: bool = True) -> Result:
     """Without `checks`: one ascent, and no certificate or diagnostics."""
     best = mean_field(problem) if checks else ascend(problem)
-    notes = [] if best.converged else ["the ascent stopped short of an optimum; its value is still a lower bound"]
+    notes = [] if best.converged else [STOPPED_SHORT]
     columns = {}
     if checks:
-        columns = {"certified": problem.shared(certified), "nmf_optima": 1 + len(best.rivals), **conditions(problem)}
+        columns = {"certified": certified(problem), "nmf_optima": 1 + len(best.rivals), **conditions(problem)}
         if best.converged and np.isfinite(bound := gap_bound(problem, best.variance)):
             columns["gap_bound"] = bound
         if not columns["certified"]:
             found = f"{1 + len(best.rivals)} were found, the best by starting from {best.start}"
-            notes.append("the optimum may not be unique; " + (found if best.rivals else "all starts reached this one"))
+            code, text = ("several_optima", found) if best.rivals else ("uncertified", "all starts reached this one")
+            notes.append(Note(code, f"the optimum may not be unique; {text}", "warning" if best.rivals else "info"))
     statistics, coefficients = tilted_summary(problem, best.theta, problem.d)
     status: Status = "ok" if best.converged else "not_converged"
-    return Result(status, best.value, np.nan, "; ".join(notes), columns, statistics, coefficients)
-
-
-def mean_field(problem: Problem) -> Optimum:
-    """The best optimum found, which methods share."""
-    return problem.shared(_best_optimum)
+    return Result(status, best.value, np.nan, notes, columns, statistics, coefficients)
 
 
 def ascend(
@@ -117,8 +117,10 @@ def _newton_step(problem: Problem, coupling: Coupling, here: Optimum, field: Arr
     return here
 
 
-def _best_optimum(problem: Problem) -> Optimum:
-    if problem.shared(certified):
+@shared
+def mean_field(problem: Problem) -> Optimum:
+    """The best optimum found, which methods share."""
+    if certified(problem):
         return ascend(problem, coupling=problem.coupling)
     found: list[Optimum] = []
     for name, start, order in _starts(problem):
@@ -148,4 +150,4 @@ def _ridge(problem: Problem) -> Array:
     from vireg.model.families import normal
 
     matched = normal(problem.prior.mean, problem.prior.variance**0.5)
-    return ascend(Problem(replace(problem.setting, prior=matched), problem.data), coupling=problem.coupling).mean
+    return ascend(problem.varied(matched), coupling=problem.coupling).mean

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vireg.methods.approximate.nmf import Optimum, mean_field
-from vireg.methods.result import Result, Status
+from vireg.methods.result import Note, Result, Status
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling
@@ -55,7 +55,7 @@ class Point(NamedTuple):
 def tap(problem: Problem) -> Result:
     """The best stationary point of the TAP functional that the starts reach."""
     ends = {"the prior": _ascend(problem, _pass_messages(problem, np.zeros(problem.p), np.zeros(problem.p)))}
-    bound, derived = None, problem.setting.well_specified and not heuristic_note(problem)
+    bound, derived = None, problem.setting.well_specified and not heuristic_notes(problem)
     if problem.prior.curvature is None:  # not log-concave, so a better optimum may lie out of that start's reach
         if problem.truth is not None:
             ends["the true coefficients"] = _from_means(problem, problem.truth)
@@ -67,36 +67,38 @@ def tap(problem: Problem) -> Result:
     winner = max(distinct, key=lambda name: distinct[name].value)
     best = distinct[winner]
 
-    notes = [heuristic_note(problem)]
+    notes = heuristic_notes(problem)
     status: Status = "ok"
     if not best.residual <= TOLERANCE:
         status = "not_converged"
-        notes.append(f"The residual is still {best.residual:.1e} after {ASCENT_STEPS} steps; `ep` suits any design.")
+        text = f"the residual is still {best.residual:.1e} after {ASCENT_STEPS} steps; `ep` suits any design"
+        notes.append(Note("not_converged", text, "error"))
     elif bound and _under(problem, best, bound):
         status = "unreliable"
-        notes.append("It lies under mean field's lower bound; use `sis` or `ais`.")
+        notes.append(Note("under_bound", "it lies under mean field's lower bound", "error"))
     if len(distinct) > 1:
         lead = best.value - sorted(point.value for point in distinct.values())[-2]
-        notes.append(f"Two starts ended at different points; this one, from {winner}, is higher by {lead:.3g} nats.")
+        text = f"two starts ended at different points; this one, from {winner}, is higher by {lead:.3g} nats"
+        notes.append(Note("several_optima", text))
     if bound and bound.rivals and not derived:
-        notes.append("Mean field has several optima, so there may be modes that no start reached.")
+        notes.append(Note("uncertified", "mean field has several optima, so there may be modes that no start reached"))
     statistics, coefficients = tilted_summary(problem, best.theta, best.e)
     return Result(
         status,
         problem.scales.log_z(best.value),
-        note=" ".join(filter(None, notes)),
+        notes=notes,
         columns={"tap_optima": sum(point.residual <= TOLERANCE for point in distinct.values())},
         statistics=statistics,
         coefficients=coefficients,
     )
 
 
-def heuristic_note(problem: Problem) -> str:
+def heuristic_notes(problem: Problem) -> list[Note]:
     """A warning, unless the design is the one for which TAP was derived."""
     design = problem.setting.design
     if design is not None and design.iid:
-        return ""
-    return "TAP is derived for an iid Gaussian design; on any other it is a heuristic."
+        return []
+    return [Note("heuristic", "TAP is derived for an iid Gaussian design; on any other it is a heuristic")]
 
 
 def _pass_messages(problem: Problem, theta: Array, e: Array) -> Point:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vireg.methods.asymptotic.continuum import Grid, Levels, Model, Point, Slice
-from vireg.methods.result import Result, Status
+from vireg.methods.result import Note, Result, Status, skipped
 from vireg.methods.summaries import product_summary
 from vireg.model import quadrature
 from vireg.model.arrays import Array, Formula
@@ -45,12 +45,9 @@ class _Solution(NamedTuple):
 
 def limit(setting: Setting) -> Result:
     design, prior = setting.design, setting.prior
-    if design is not None and design.iid:
+    assert design is not None
+    if design.iid:
         design = Spiked(())
-    if design is None or not design.has_limit:
-        return Result("skipped", note="the limit is known for the spiked, bernoulli, anova and iid gaussian designs")
-    if isinstance(prior, Sphere):
-        return Result("skipped", note="the limit is for product priors; for the sphere, use replica")
     signal = prior if setting.signal is None else setting.signal
     model = Model(design, prior, normal() if isinstance(signal, Sphere) else signal, setting.sigma2, setting.noise_sd)
     statistics = tuple(setting.statistics.items())
@@ -58,14 +55,15 @@ def limit(setting: Setting) -> Result:
     probe = np.array([0.137, 0.519, 0.883])
     key = _features(model, probe).tobytes() + _statistic_features(model, statistics, probe).tobytes()
     result, solution = _solve(model, statistics, key)
-    notes = [result.note] if result.note else []
+    notes = list(result.notes)
     if design.needs_tall and setting.n < TALL * setting.p:
-        notes.append(f"outside the theorem's range: it needs p ≪ n, and n/p is {setting.n / setting.p:.3g}")
+        text = f"outside the theorem's range: it needs p ≪ n, and n/p is {setting.n / setting.p:.3g}"
+        notes.append(Note("outside_theorem", text))
     if math.isinf(prior.high - prior.low):
-        notes.append("outside the theorem's range: it is proved for bounded priors")
+        notes.append(Note("outside_theorem", "outside the theorem's range: it is proved for bounded priors", "info"))
     return replace(
         result,
-        note="; ".join(notes),
+        notes=notes,
         statistics=dict(result.statistics),
         coefficients={"mean": _means(solution, setting.positions)} if solution else {},
         arrays={name: array.copy() for name, array in result.arrays.items()},
@@ -77,16 +75,21 @@ def _solve(model: Model, statistics: Statistics, key: bytes) -> tuple[Result, _S
     """All that does not depend on p and n, and the solution if there is just one."""
     x = quadrature.gauss_rule(np.linspace(0, 1, 65))[0]
     if not np.isfinite(_features(model, x)).all() or (model.design.kernel(x).psi < 0).any():
-        return Result("skipped", note="the signal or the design is undefined between the points i/p"), None
+        return skipped("undefined", "the signal or the design is undefined between the points i/p"), None
     solution, error = _refine(model, quadrature.fit_mesh(lambda x: _features(model, x), start=128))
     grid, best, others = solution
     status, notes = _judge(solution, error)
     if grid.flat(best) or not all(_above(best, other) for other in others):
-        notes.append("several optimisers tie, so the posterior has no single limit and no statistics are given")
-        return Result(status, best.value, note="; ".join(notes)), None
+        text = "several optimisers tie, so the posterior has no single limit and no statistics are given"
+        notes.append(Note("tied_optima", text))
+        return Result(status, best.value, notes=notes), None
     values, changes = _statistics(solution, statistics)
-    notes += [f"{name} is good only to about {c:.0e}" for name, c in changes.items() if not c < STATISTICS_TOLERANCE]
-    return Result(status, best.value, note="; ".join(notes), statistics=values, arrays=_optimiser(solution)), solution
+    notes += [
+        Note("coarse_statistic", f"{name} is good only to about {change:.0e}")
+        for name, change in changes.items()
+        if not change < STATISTICS_TOLERANCE
+    ]
+    return Result(status, best.value, notes=notes, statistics=values, arrays=_optimiser(solution)), solution
 
 
 def _refine(model: Model, mesh: Array) -> tuple[_Solution, float]:
@@ -165,21 +168,20 @@ def _statistics(solution: _Solution, statistics: Statistics) -> tuple[dict[str, 
             return values, changes
 
 
-def _judge(solution: _Solution, error: float) -> tuple[Status, list[str]]:
+def _judge(solution: _Solution, error: float) -> tuple[Status, list[Note]]:
     grid, best, others = solution
     status: Status = "ok"
     notes = []
     if not grid.certified():
         found = f"the best of {len(others) + 1} optima" if others else "the only optimum"
-        notes.append(f"uniqueness is not certified: this is {found} that several starts found")
+        notes.append(Note("uncertified", f"uniqueness is not certified: this is {found} that several starts found"))
     if not error < 10 * TOLERANCE:
         status = "imprecise" if error < 1e-3 else "not_converged"
-        notes.append(
-            f"the finest quadrature still moved by {error:.0e}; smoother formulas or a larger sigma2 settle it"
-        )
+        text = f"the finest quadrature still moved by {error:.0e}; smoother formulas or a larger sigma2 settle it"
+        notes.append(Note("coarse_quadrature", text, "warning" if status == "imprecise" else "error"))
     if not grid.residual(best) < TOLERANCE:
         status = "not_converged"
-        notes.append(f"the fixed-point equation is off by {grid.residual(best):.0e}")
+        notes.append(Note("not_converged", f"the fixed-point equation is off by {grid.residual(best):.0e}", "error"))
     return status, notes
 
 

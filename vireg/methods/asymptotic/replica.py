@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.result import Result
+from vireg.methods.result import Note, Result
 from vireg.model import quadrature
 from vireg.model.arrays import Array
 from vireg.model.families import normal
@@ -33,19 +33,16 @@ class _Channel(NamedTuple):
 
 
 def replica(setting: Setting) -> Result:
-    if setting.design is None or not setting.design.iid:
-        return Result("skipped", note="the replica formula is for the iid design: use `design: gaussian`")
-    if not setting.well_specified:
-        return Result("skipped", note="the replica formula needs `signal: prior` and `true_sigma2` equal to `sigma2`")
     prior = setting.prior if isinstance(setting.prior, Prior) else normal()
     value, bayes, reached = _solve(prior, setting.n / setting.p, setting.sigma2)
     error, notes = max(bayes.error, reached.error), []
     if bayes != reached:
-        notes.append("hard phase: message passing stops short of the Bayes error")
+        notes.append(Note("hard_phase", "hard phase: message passing stops short of the Bayes error", "info"))
     if error > TOLERANCE:
-        notes.append(f"good only to about {error:.0e}, because sigma2 is so small beside the prior's values")
+        text = f"good only to about {error:.0e}, because sigma2 is so small beside the prior's values"
+        notes.append(Note("coarse_quadrature", text))
     columns = {"replica_mse": bayes.mmse, "replica_amp_mse": reached.mmse}
-    return Result("imprecise" if error > TOLERANCE else "ok", value, note="; ".join(notes), columns=columns)
+    return Result("imprecise" if error > TOLERANCE else "ok", value, notes=notes, columns=columns)
 
 
 @lru_cache(maxsize=256)

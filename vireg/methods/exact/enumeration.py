@@ -111,14 +111,14 @@ def sum_supports(problem: Problem) -> Result:
     statistics, coefficients = summarise(
         mean, variance, zero, problem.truth, dict(zip(("<", "<="), tails, strict=False))
     )
-    note = ""
+    notes = []
     if sum(map(len, tilts)) > MAX_RULES:
-        note = LEFT_OUT
+        notes = [LEFT_OUT]
     elif tilts:
         marginals = _mixture_marginals(problem, tilts, mean)
-        statistics, note = marginals.summary()[0] | statistics, marginals.note
+        statistics, notes = marginals.summary()[0] | statistics, marginals.notes
     value = problem.scales.log_z(top + math.log(total))
-    return Result("ok", value, note=note, statistics=statistics, coefficients=coefficients)
+    return Result("ok", value, notes=notes, statistics=statistics, coefficients=coefficients)
 
 
 def _choose(branches: Branches, components: Array) -> tuple[Array, Array, Array]:

@@ -4,11 +4,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from vireg.methods.result import Note
 from vireg.methods.summaries import Summary, integrands, moment_terms, statistic_cuts, weighted_sums, with_coverage
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
-LEFT_OUT = "At this size `exact` leaves out your `statistics`; `ais` gives them."
+LEFT_OUT = Note("statistics_left_out", "at this size `exact` leaves out your `statistics`; `ais` gives them")
 
 
 class Marginals:
@@ -22,7 +23,8 @@ class Marginals:
         self.moments = np.zeros((4, problem.p))  # of order 0, 1 and 2, then the mass at 0
         self.sums: dict[str, Array] = defaultdict(lambda: np.zeros(problem.p))
         self.incomplete: set[str] = set()  # statistics that turned out to need an unknown truth
-        self.statistics, self.note = problem.setting.statistics, ""
+        self.statistics = problem.setting.statistics
+        self.notes: list[Note] = []
         self.more = np.empty((problem.p, 0))  # where else the rules are cut
 
     def fit_rules(self, theta: Array, d: Array, rules: int, most_points: float) -> None:
@@ -32,7 +34,7 @@ class Marginals:
         if rules * prior.rule(0.0, 0.0, 0.0, more[0])[0].size <= most_points:
             self.more = more
         elif self.statistics:
-            self.statistics, self.note = {}, LEFT_OUT
+            self.statistics, self.notes = {}, [LEFT_OUT]
 
     def rule(self, rows: slice, theta: Array, d: Array) -> tuple[Array, Array]:
         return self.problem.prior.rule(theta, d, self.cuts[rows], self.more[rows])

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vireg.methods.exact.marginals import Marginals
-from vireg.methods.result import Result
+from vireg.methods.result import Note, Result, skipped
 from vireg.model.arrays import Array
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem
@@ -35,7 +35,7 @@ MAX_LINES = 20_000  # values of b
 MAX_NODES = 2_000  # values of a on one line
 MAX_SUMMARY = 10**8  # lines × coordinates × quadrature points, beyond which the marginals cost too much
 BLOCK = 2**15  # numbers in one batch of work
-FAILURE = "The ANOVA integral {} at so small a sigma2. Use `sis` or `ais`."
+FAILURE = "the ANOVA integral {} at so small a sigma2"
 
 
 class TooSharp(Exception):
@@ -64,7 +64,7 @@ def plane_integral(problem: Problem, kappa: float) -> Result:
     try:
         return _integrate(plane)
     except (TooSharp, Unresolved):
-        return Result("skipped", note=FAILURE.format("needs too many nodes"))
+        return skipped("unresolved", FAILURE.format("needs too many nodes"))
 
 
 def _integrate(plane: Plane) -> Result:
@@ -84,12 +84,12 @@ def _integrate(plane: Plane) -> Result:
     total = sum(_line(plane, *line, marginals) for line in zip(b, t, steps, scales, strict=True))
 
     if not total > 0.99:  # under the mean-field bound, by more than rough saddles explain
-        return Result("skipped", note=FAILURE.format("is lost in rounding"))
+        return skipped("unresolved", FAILURE.format("is lost in rounding"))
     value = problem.scales.log_z(top + math.log(total))
     if marginals is None:
-        return Result("ok", value, note="At this size `exact` gives no posterior summaries; `ais` does.")
+        return Result("ok", value, notes=[Note("no_summaries", "at this size it gives no posterior summaries")])
     statistics, coefficients = marginals.summary()
-    return Result("ok", value, note=marginals.note, statistics=statistics, coefficients=coefficients)
+    return Result("ok", value, notes=marginals.notes, statistics=statistics, coefficients=coefficients)
 
 
 def _find_lines(plane: Plane) -> tuple[Array, Array, Array]:

@@ -16,7 +16,7 @@ import numpy as np
 
 from vireg.methods.exact.enumeration import WORST_CONDITION, sum_states, sum_supports
 from vireg.methods.exact.plane import plane_integral
-from vireg.methods.result import Result
+from vireg.methods.result import Result, skipped
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Anova, LowRank
@@ -25,8 +25,8 @@ from vireg.model.problem import Problem
 STATE_BITS = 26  # at most 2^26 states
 SUPPORT_BITS = 21
 SINGULAR = (
-    "XᵀX is singular or indefinite from rounding, and the prior too wide to mend that. Give X itself or XᵀX in double "
-    "precision, drop dependent columns, or narrow the prior."
+    "XᵀX is singular or indefinite from rounding, and the prior too wide to mend that; give X itself or XᵀX in double "
+    "precision, drop dependent columns, or narrow the prior"
 )
 
 
@@ -39,7 +39,7 @@ def exact(problem: Problem) -> Result:
                 return result
             failures.append(result)
     except np.linalg.LinAlgError:
-        return Result("skipped", note=SINGULAR)
+        return skipped("singular", SINGULAR)
     return failures[0]
 
 
@@ -56,7 +56,9 @@ def _routes(problem: Problem) -> Iterator[Result]:
     if isinstance(coupling, Anova):
         yield plane_integral(problem, coupling.strength)
     if not gaussian:
-        yield _skipped("There is no exact value for this prior, except on the ANOVA design or orthogonal columns")
+        yield skipped(
+            "no_exact_route", "there is no exact value for this prior, except on the ANOVA design or orthogonal columns"
+        )
         return
     route, terms, bits = (
         (sum_supports, "supports", SUPPORT_BITS) if prior.pieces else (sum_states, "states", STATE_BITS)
@@ -65,11 +67,9 @@ def _routes(problem: Problem) -> Iterator[Result]:
     if p <= largest:
         yield route(problem)
     else:
-        yield _skipped(f"{count}^{p} {terms} are too many to enumerate: with this prior the limit is p = {largest}")
-
-
-def _skipped(reason: str) -> Result:
-    return Result("skipped", note=f"{reason}. Use `sis` or `ais`.")
+        yield skipped(
+            "too_large", f"{count}^{p} {terms} are too many to enumerate: with this prior the limit is p = {largest}"
+        )
 
 
 def _is_uncoupled(problem: Problem) -> bool:
@@ -91,8 +91,9 @@ def _normal(problem: Problem) -> Result:
     field, diagonal = problem.h + density.slope, problem.d + density.curvature
     low_rank = isinstance(coupling, LowRank) and 2 * coupling.left.shape[1] < problem.p
     if not low_rank and problem.p > LARGEST_DENSE:
-        return _skipped(
-            f"The normal prior's closed form needs a dense factor, for which p = {LARGEST_DENSE} is the limit"
+        return skipped(
+            "too_large",
+            f"the normal prior's closed form needs a dense factor, for which p = {LARGEST_DENSE} is the limit",
         )
     log_det, mean, variance = (_solve_low_rank if low_rank else _solve_dense)(problem, diagonal, field)
     if not np.all((variance > 0) & (diagonal * variance < WORST_CONDITION)):

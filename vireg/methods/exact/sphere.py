@@ -15,17 +15,16 @@ of either, a is a ridge estimate (J + kI)⁻¹h whose penalty k is a function of
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.approximate.tap import heuristic_note
+from vireg.methods.approximate.tap import heuristic_notes
 from vireg.methods.exact.marginals import summarise
-from vireg.methods.result import Result
+from vireg.methods.result import Note, Result, failed
+from vireg.methods.shared import shared
 from vireg.methods.summaries import product_summary
 from vireg.model.arrays import Array
-from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.families import normal
 from vireg.model.problem import Problem
 
@@ -40,10 +39,10 @@ class Spectrum(NamedTuple):
     h: Array  # in their basis
 
 
-def naive(problem: Problem) -> Result:
+def naive(problem: Problem, **options: bool) -> Result:
     """Theorem 1's functional without the Onsager correction."""
     trace = problem.d.sum()
-    return _maximise(problem, lambda v: trace * v / 2, lambda v: trace / 2, "")
+    return _maximise(problem, lambda v: trace * v / 2, lambda v: trace / 2, [])
 
 
 def tap(problem: Problem) -> Result:
@@ -55,13 +54,13 @@ def tap(problem: Problem) -> Result:
         length = 1
     rate = length * p / (n * problem.sigma2)
     return _maximise(
-        problem, lambda v: n / 2 * np.log1p(rate * v), lambda v: n / 2 * rate / (1 + rate * v), heuristic_note(problem)
+        problem, lambda v: n / 2 * np.log1p(rate * v), lambda v: n / 2 * rate / (1 + rate * v), heuristic_notes(problem)
     )
 
 
 def exact(problem: Problem) -> Result:
     """The contour integral, through the real saddle point of f."""
-    values, vectors, h = problem.shared(_spectrum)
+    values, vectors, h = _spectrum(problem)
     p, rise = problem.p, values - values[0]
     # s₀ + λ_min lies between these ends, and f′ rises through 0 there.
     gap = _bisect(lambda a: p >= np.sum(1 / (a + rise) + (h / (a + rise)) ** 2), 1 / p, 1 + math.sqrt(h @ h / p))
@@ -72,7 +71,7 @@ def exact(problem: Problem) -> Result:
         if abs(2 * weights[::2].sum().real / total - 1) < TOLERANCE:
             break
     else:
-        return Result("failed", note="The contour integral did not converge.")
+        return failed("not_converged", "the contour integral did not converge")
     peak = (p * (gap - values[0]) - np.log(poles).sum() + h @ (h / poles)) / 2
     value = peak + math.log(total / math.pi) + math.lgamma(p / 2) - (p / 2 - 1) * math.log(p / 2)
 
@@ -88,27 +87,19 @@ def exact(problem: Problem) -> Result:
     return Result("ok", value, statistics=statistics, coefficients=coefficients)
 
 
-def _if_small(method: Callable[[Problem], Result], problem: Problem) -> Result:
-    if problem.p > LARGEST_DENSE:
-        return Result("skipped", note=f"The sphere needs J's eigenvectors, so p may be at most {LARGEST_DENSE}.")
-    return method(problem)
-
-
-SPHERE = {"nmf": partial(_if_small, naive), "tap": partial(_if_small, tap), "exact": partial(_if_small, exact)}
-
-
+@shared
 def _spectrum(problem: Problem) -> Spectrum:
     values, vectors = np.linalg.eigh(problem.precision())
     return Spectrum(values, vectors, problem.h @ vectors)
 
 
-def _maximise(problem: Problem, cost: Callable, cost_slope: Callable, note: str) -> Result:
+def _maximise(problem: Problem, cost: Callable, cost_slope: Callable, notes: list[Note]) -> Result:
     """The global maximum of hᵀa − aᵀJa/2 − cost(v) + (p/2) log v.
 
     The best a of a given length is a ridge estimate with k ≥ −λ_min. So the maximum over the shell at v falls as v
     grows exactly where the ridge estimate for k(v) reaches that shell, and each local maximum is where it first does.
     """
-    values, vectors, h = problem.shared(_spectrum)
+    values, vectors, h = _spectrum(problem)
     p = problem.p
 
     def penalty(v: float) -> float:
@@ -132,15 +123,16 @@ def _maximise(problem: Problem, cost: Callable, cost_slope: Callable, note: str)
     missing = p * (1 - v) - centre @ centre
     if missing > 1e-8 * p:  # k = −λ_min: h has no part along the lowest eigenvector, which supplies the length
         centre[0] = math.copysign(math.sqrt(centre[0] ** 2 + missing), centre[0])
-        note += " The value is unique but the means are not: the data leave a direction free, and one was picked."
+        text = "the value is unique but the means are not: the data leave a direction free, and one was picked"
+        notes.append(Note("tied_optima", text))
     if len(maxima) > 1:
-        note += f" This is the best of {len(maxima)} local maxima."
+        notes.append(Note("several_optima", f"this is the best of {len(maxima)} local maxima", "info"))
     # A coordinate of the band round a is nearly N(a_i, v), which is a tilt of the standard normal.
     setting = problem.setting
     statistics, coefficients = product_summary(
         normal(), vectors @ centre / v, np.full(p, 1 / v - 1), problem.truth, setting.positions, setting.statistics
     )
-    return Result("ok", height(v), note=note.strip(), statistics=statistics, coefficients=coefficients)
+    return Result("ok", height(v), notes=notes, statistics=statistics, coefficients=coefficients)
 
 
 def _contour(poles: Array, h: Array, step: float) -> tuple[Array, Array]:

@@ -74,10 +74,10 @@ def ais(
 
 def _choose_start(problem: Problem, start: str, budget: int) -> tuple[Path, Schedule, str]:
     """The path, its first schedule, and why its result could not be trusted, if the user insists on it."""
-    if start == "nmf" or (start == "auto" and problem.shared(certified)):
+    if start == "nmf" or (start == "auto" and certified(problem)):
         guard = _guard(problem)
         doubt = ""
-        if not problem.shared(certified):
+        if not certified(problem):
             doubt = "mean field's optimum is not certified unique, so a start there may miss other modes"
         elif len(guard) - 1 > min(max(budget / (2 * FEWEST_CHAINS), 1), MOST_SWEEPS):
             doubt = "the columns are too collinear for chains to leave mean field's start in time"

@@ -9,7 +9,7 @@ import numpy as np
 
 from vireg.methods.approximate.diagnostics import certified
 from vireg.methods.approximate.nmf import mean_field
-from vireg.methods.result import Result
+from vireg.methods.result import Note, Result
 from vireg.methods.sampling.posterior import Posterior, summarise
 from vireg.methods.sampling.sampler import WIDTH, Sampler, draw_tilted
 from vireg.methods.sampling.weights import HEAVY_TAIL, LARGEST_ERROR, Estimate, estimate, log_mean
@@ -106,7 +106,7 @@ def contradiction(sampler: Sampler, plan: Plan, found: Estimate, weigh: Callable
     best = mean_field(problem)
     if best.value > found.value + 4 * found.se + 1e-13 * abs(found.value):
         return f"the estimate lies {best.value - found.value:.3g} under mean field's lower bound"
-    for optimum in () if problem.shared(certified) else (best, *best.rivals):
+    for optimum in () if certified(problem) else (best, *best.rivals):
         if optimum.value - found.value > math.log(found.se) or (optimum is best and best.informed):
             states = draw_tilted(sampler.prior, np.tile(optimum.theta, (WIDTH, 1)), problem.d, sampler.rng)
             if weigh(states) > plan.ceiling(found):
@@ -118,10 +118,10 @@ def to_result(outcome: Sample, doubt: str, remedy: str, budget: int, columns: di
     found = outcome.estimate
     if doubt or outcome.posterior is None:
         doubt = doubt or "the weights are too uneven"
-        return Result("unreliable", found.value, found.se, f"{doubt}; {remedy}", columns)
+        return Result("unreliable", found.value, found.se, [Note("in_doubt", f"{doubt}; {remedy}", "error")], columns)
     statistics, coefficients = outcome.posterior.statistics, outcome.posterior.coefficients
     if found.se <= outcome.target:
-        return Result("ok", found.value, found.se, "", columns, statistics, coefficients)
+        return Result("ok", found.value, found.se, (), columns, statistics, coefficients)
     needed = 1.3 * budget * (found.se / outcome.target) ** 2
     note = f"the budget ended at a standard error of {found.se:.2g}; {outcome.target:.2g} needs about {needed:.0e}"
-    return Result("imprecise", found.value, found.se, note, columns, statistics, coefficients)
+    return Result("imprecise", found.value, found.se, [Note("budget", note)], columns, statistics, coefficients)

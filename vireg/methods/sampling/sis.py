@@ -19,7 +19,7 @@ from scipy.linalg import cho_solve
 
 from vireg.methods.approximate.diagnostics import certified
 from vireg.methods.approximate.ep import factor, prior_sites, propagate
-from vireg.methods.result import SOUND, Result, Status
+from vireg.methods.result import SOUND, Note, Result, Status
 from vireg.methods.sampling.ais import ais
 from vireg.methods.sampling.estimation import Plan, contradiction, default_target, sample, to_result
 from vireg.methods.sampling.sampler import ONE_SWEEP, Path, Sampler, default_budget
@@ -35,7 +35,7 @@ SEARCH = 1e7  # coordinate updates that a run from the prior's sites spends at l
 def sis(
     problem: Problem, rng: np.random.Generator, threads: int = 1, se: float | None = None, budget: int | None = None
 ) -> Result:
-    if problem.shared(certified):
+    if certified(problem):
         return _sample(problem, _from_fit(problem), rng, threads, se, budget, 0)
     own = _sample(problem, _from_prior(problem), rng, threads, se, budget, SEARCH / problem.p)
     if own.status not in SOUND:
@@ -68,18 +68,19 @@ def _confirmed(own: Result, annealed: Result, target: float) -> Result:
     """The mean of the two, whose error is never far below what annealing confirms, and annealing's summaries."""
     se = math.hypot(own.se, annealed.se) / 2
     if annealed.status not in SOUND:
-        return Result("unreliable", own.value, own.se, f"annealing from the prior cannot confirm it: {annealed.note}")
+        note = f"annealing from the prior cannot confirm it: {annealed.note}"
+        return Result("unreliable", own.value, own.se, [Note("unconfirmed", note, "error")])
     if abs(difference := annealed.value - own.value) > 7 * se:
         note = f"annealing from the prior differs by {difference:+.3g}, so one of them missed a mode; try `ais`"
-        return Result("unreliable", own.value, own.se, note)
-    note = "" if se <= target else annealed.note or own.note
+        return Result("unreliable", own.value, own.se, [Note("disagrees", note, "error")])
+    notes = () if se <= target else annealed.notes or own.notes
     status: Status = "ok" if se <= target else "imprecise"
-    return replace(annealed, status=status, value=own.value + difference / 2, se=se, note=note, columns={})
+    return replace(annealed, status=status, value=own.value + difference / 2, se=se, notes=notes, columns={})
 
 
 def _from_fit(problem: Problem) -> Path:
     """The most skewed coordinates go first, where the fields, and so their share of log w, vary least."""
-    fit = problem.shared(propagate)
+    fit = propagate(problem)
     theta, d = fit.cavity
     reach = 0.7 * np.sqrt(np.maximum(problem.d - d, 0) + 1e-3 * problem.d)  # of a field, across chains
     low, middle, high = problem.prior.tilt(theta + np.outer([-1, 0, 1], reach), d).variance

@@ -17,7 +17,7 @@ from typing import Any
 
 from vireg import progress
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.study.compute import workers
 from vireg.study.compute.workers import Finished, Reply, Stream
 from vireg.study.records import Run

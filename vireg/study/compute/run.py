@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 
 from vireg import progress
-from vireg.methods import METHODS
-from vireg.methods.result import Result
-from vireg.methods.solve import solve
+from vireg.inference.table import METHODS, solve
+from vireg.methods.apply import crashed
 from vireg.model.problem import Problem, Setting
 from vireg.study.config.settings import build_setting, digest, shape
 from vireg.study.records import Outcome, Run
@@ -41,7 +40,7 @@ def outcomes(run: Run, threads: int = 1) -> Iterator[Outcome]:
         problem = draw(setting, run, run.replicate)
         scales = problem.scales
     except Exception as error:
-        failure = Result("failed", note=f"The data could not be drawn: {type(error).__name__}: {error}")
+        failure = crashed(error, "The data could not be drawn: ")
         yield Outcome({task.key: failure for task in on_data})
         return
     for task in on_data:

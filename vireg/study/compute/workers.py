@@ -21,8 +21,8 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any, NamedTuple, cast
 
 from vireg import progress
-from vireg.methods import solve
-from vireg.methods.result import Result
+from vireg.methods import kernels
+from vireg.methods.result import failed
 from vireg.study import cgroups
 from vireg.study.compute.run import outcomes
 from vireg.study.memory import available_memory
@@ -67,8 +67,8 @@ def stream(runs: Sequence[Run], jobs: int | None) -> Stream:
 
     Unless `jobs` asks for workers, runs that look quick begin in this process, and move to workers if they are not.
     """
-    if not solve.is_compiled():
-        solve.warm_up()  # once here, rather than in every worker
+    if not kernels.is_compiled():
+        kernels.warm_up()  # once here, rather than in every worker
     cores, memory, waiting = usable_cores(jobs), available_memory(), deque(runs)
     quick = jobs is None and sum(run.work for run in runs) < LITTLE_WORK
     deadline = time.monotonic() + (PATIENCE if quick else 0)
@@ -89,7 +89,7 @@ def remainder(run: Run, finished: Finished) -> Run:
 
 
 def failure(run: Run, note: str) -> Finished:
-    return Finished(Outcome({task.key: Result("failed", note=note) for task in run.tasks}), versions())
+    return Finished(Outcome({task.key: failed("worker", note) for task in run.tasks}), versions())
 
 
 @cache

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from vireg.errors import InputError
-from vireg.study.config.schema import OPTIONS, Config
+from vireg.inference.table import METHODS
+from vireg.study.config.schema import config_model
 from vireg.study.config.settings import Planner
 from vireg.study.records import Run
 from vireg.study.syntax.document import Document, Key, parse_document, read_document
@@ -58,7 +59,7 @@ class Study:
                 setting = self._base()
                 for edit, i in edits:
                     setting = _put(setting, edit.key, edit.values[i])
-                config = validate(Config, setting)
+                config = validate(config_model(), setting)
             except Refusal as refusal:  # of one section, so that only its own axes matter
                 related = {key: value for key, value in swept.items() if key.split(".")[0] in refusal.path[:1]}
                 raise self._locate(refusal, edits, related) from None
@@ -70,7 +71,7 @@ class Study:
         return list(runs.values())
 
     def _base(self) -> dict[str, Any]:
-        empty = [key for key in (*OPTIONS, "statistics") if self.document.value.get(key) is None]
+        empty = [key for key in (*METHODS, "statistics") if self.document.value.get(key) is None]
         return {key: value for key, value in self.document.value.items() if key not in ("sweep", *empty)}
 
     def _locate(self, refusal: Refusal, edits: list[tuple[Edit, int]], swept: dict[str, Any]) -> InputError:

@@ -20,7 +20,8 @@ from pydantic import (
 )
 
 from vireg.errors import InputError
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
+from vireg.methods.method import Option
 from vireg.model import designs
 from vireg.model.families import PRIORS
 from vireg.study.data import DataSource
@@ -243,22 +244,6 @@ Design = Annotated[DesignSection, PlainValidator(lambda value: of_kind(value, DE
 Signal = Annotated[Any, PlainValidator(_signal), PlainSerializer(_spell_signal)]
 
 
-class Nmf(Section):
-    checks: bool = True
-
-
-class Sis(Section):
-    se: Positive | None = None
-    budget: Count | None = None
-
-
-class Ais(Sis):
-    start: Annotated[str, PlainValidator(lambda value: choice(value, ["auto", "nmf", "prior"]))] = "auto"
-
-
-OPTIONS: dict[str, type[Section]] = {"nmf": Nmf, "ais": Ais, "sis": Sis}
-
-
 class Config(Section):
     """One setting: a config, less `sweep:`, with one point of the grid put in."""
 
@@ -273,7 +258,34 @@ class Config(Section):
     seed: Seed = 0
     replicates: Count = 1
     methods: Annotated[tuple[str, ...], BeforeValidator(_methods)] | None = None
-    nmf: Nmf = Nmf()
-    ais: Ais = Ais()
-    sis: Sis = Sis()
     statistics: dict[StatisticName, Statistic] = Field(default_factory=dict)
+
+
+def config_model() -> type[Config]:
+    """`Config` with a section for each method that has options."""
+    return _with_sections(tuple((name, options_model(name)) for name, method in METHODS.items() if method.options))
+
+
+def options_model(method: str) -> type[Section]:
+    return _options_model(method, tuple(METHODS[method].options.items()))
+
+
+@lru_cache(maxsize=8)
+def _with_sections(sections: tuple[tuple[str, type[Section]], ...]) -> type[Config]:
+    keys: dict[str, Any] = {name: (section, section()) for name, section in sections}
+    return create_model("Config", __base__=Config, **keys)
+
+
+@lru_cache(maxsize=256)
+def _options_model(method: str, options: tuple[tuple[str, Option], ...]) -> type[Section]:
+    keys: dict[str, Any] = {name: (_option_type(option) | None, option.default) for name, option in options}
+    return create_model(method, __base__=Section, **keys)
+
+
+def _option_type(option: Option) -> Any:
+    if isinstance(option.kind, tuple):
+        return Annotated[str, PlainValidator(lambda value: choice(value, option.kind))]
+    if option.positive:
+        return Count if option.kind is int else Positive
+    whole = Annotated[int, PlainValidator(lambda value: fields.whole(value, -fields.MAX_COUNT))]
+    return {int: whole, float: Number}.get(option.kind, option.kind)

@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from vireg.errors import InputError
-from vireg.methods import METHODS, solve
+from vireg.inference.table import METHODS, revisions
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
-from vireg.study.config.schema import LINE, OPTIONS, Config, DesignSection, PriorSection, at_p, build_prior, dump
+from vireg.study.config.schema import LINE, Config, DesignSection, PriorSection, at_p, build_prior, dump
 from vireg.study.data import check_summary, read_data, read_matrix, residual_variance
 from vireg.study.memory import require_memory
 from vireg.study.records import Run, Task
@@ -50,7 +50,7 @@ class Planner:
         fill = self._observed if config.data else self._simulated
         filled, inputs, data_bytes, entries = fill(config)
         full = dump(config) | filled | {"methods": list(methods)}
-        memory, work = self._cost(config, methods, filled["p"], data_bytes, entries)
+        memory, work = self._cost(config, methods, filled, data_bytes, entries)
         check_statistics(config)
         tasks = tuple(make_task(config, method) for method in methods)
         # `residual` stands for itself, since its last digits may differ between machines.
@@ -115,18 +115,24 @@ class Planner:
         contents = hashlib.sha256(np.ascontiguousarray(matrix, dtype=float).data).hexdigest()
         return {"design": design, "columns": matrix.shape[-1], "digest": digest(contents, matrix.shape, names)[:16]}
 
-    def _cost(self, config: Config, methods: tuple[str, ...], p: int, held: int, entries: int) -> tuple[int, float]:
+    def _cost(
+        self, config: Config, methods: tuple[str, ...], filled: dict[str, Any], held: int, entries: int
+    ) -> tuple[int, float]:
         """Peak bytes, and multiply-adds to within a factor of ten or so."""
         work = 1e7 * len(methods)
         if not (on_data := [method for method in methods if METHODS[method].needs_data]):
             return 0, work
-        memory = int(held + solve.memory(on_data, p, config.prior.kind == "sphere"))
+        p = filled["p"]
+        setting = Setting(build_prior(config.prior), filled["sigma2"], p, filled["n"])
+        variants = (METHODS[method].variant(setting) for method in on_data)
+        costs = [method.cost(setting) for method in variants if method.applies(setting) is True]
+        memory = int(held + max((cost.memory for cost in costs), default=0))
         if self.here:
             with blame("data" if config.data else "p"):
                 require_memory(memory, f"p = {p:,}", remedy="Lower p, or sweep on a cluster with --scheduler.")
             if isinstance(config.signal, Expression):
                 _check_signal(config.signal, p)
-        products = sum(1000 if METHODS[method].random else 50 for method in on_data)
+        products = sum(cost.products for cost in costs)
         return memory, work + products * (entries + 100.0 * p) + entries**1.5
 
 
@@ -137,9 +143,9 @@ def default_methods(config: Config) -> tuple[str, ...]:
 
 
 def make_task(config: Config, method: str) -> Task:
-    options = getattr(config, method).model_dump(exclude_defaults=True) if method in OPTIONS else {}
+    options = getattr(config, method).model_dump(exclude_defaults=True) if METHODS[method].options else {}
     statistics = {name: formula.text for name, formula in config.statistics.items()}
-    return Task(digest(method, METHODS[method].revision, options, statistics), method, options)
+    return Task(digest(method, revisions(method), options, statistics), method, options)
 
 
 def digest(*parts: Any) -> str:
@@ -166,7 +172,9 @@ def build_design(section: DesignSection, inputs: dict[str, Any], p: int | None) 
 
 def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
     """The model that a run's `config` and `inputs` describe."""
-    config = Config.model_validate({key: value for key, value in full.items() if key not in ("digest", "data")})
+    config = Config.model_validate(
+        {key: value for key, value in full.items() if key in Config.model_fields and key != "data"}
+    )
     design = build_design(config.design, inputs, config.p) if config.design else None
     prior, p, n = build_prior(config.prior), full["p"], full["n"]
     return Setting(prior, config.sigma2, p, n, design, _signal(config), config.true_sigma2, dict(config.statistics))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vireg.methods import METHODS
+from vireg.inference.table import METHODS
 from vireg.model.arrays import Array
 from vireg.model.scales import Scales
 from vireg.study.records import Outcome, Run

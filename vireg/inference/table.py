@@ -1,0 +1,28 @@
+"""Every method, by name. Whatever depends on the table reads it when used, so that a method can be added later."""
+
+from typing import Any
+
+import numpy as np
+
+from vireg.methods.apply import apply
+from vireg.methods.approximate import EP, NMF, TAP
+from vireg.methods.asymptotic import LIMIT, REPLICA
+from vireg.methods.exact import EXACT
+from vireg.methods.method import Method
+from vireg.methods.result import Result
+from vireg.methods.sampling import AIS, SIS
+from vireg.model.problem import Problem, Setting
+
+METHODS: dict[str, Method] = {method.name: method for method in (NMF, TAP, EP, EXACT, AIS, SIS, LIMIT, REPLICA)}
+
+
+def solve(
+    name: str, subject: Problem | Setting, rng: np.random.Generator | None = None, threads: int = 1, **options: Any
+) -> Result:
+    return apply(METHODS[name], subject, rng, threads, **options)
+
+
+def revisions(name: str) -> Any:
+    """All that says which code gave a method's numbers: its revision, and those of the methods that it uses."""
+    method = METHODS[name]
+    return [method.revision, *map(revisions, method.uses)] if method.uses else method.revision

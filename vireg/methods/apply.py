@@ -1,0 +1,63 @@
+"""Apply a method: skip it where it does not apply, time it, and turn its faults into a status."""
+
+import inspect
+import traceback
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from vireg.errors import lacks_memory
+from vireg.methods.method import Late, Method
+from vireg.methods.result import SOUND, Note, Result, failed, skipped
+from vireg.methods.shared import timed
+from vireg.model.priors import Unresolved
+from vireg.model.problem import Problem, Setting
+
+ROUNDING = 0.005  # nats that a result may lose to it
+
+
+def apply(
+    method: Method, subject: Problem | Setting, rng: np.random.Generator | None = None, threads: int = 1, **options: Any
+) -> Result:
+    """A method that needs no data takes a Setting too."""
+    setting = subject.setting if isinstance(subject, Problem) else subject
+    method = method.variant(setting)
+    if (reason := method.applies(setting)) is not True:
+        return skipped("does_not_apply", reason or "it does not apply to this model")
+    run = method.run.load() if isinstance(method.run, Late) else method.run
+    offered = {"rng": rng or np.random.default_rng(0), "threads": threads}
+    options |= {name: value for name, value in offered.items() if name in inspect.signature(run).parameters}
+    if method.warm_up:
+        method.warm_up()
+    with timed() as work:
+        try:
+            result = run(subject if method.needs_data else setting, **options)
+        except Unresolved as error:
+            result = skipped("unresolved", str(error))
+        except Exception as error:
+            result = crashed(error)
+    if result.status not in ("skipped", "failed") and not np.isfinite(result.value):
+        result = failed("overflow", "the arithmetic overflowed; rescale the data or the prior")
+    if method.needs_data and isinstance(subject, Problem):
+        result = _checked_for_rounding(subject, result)
+    return replace(result, seconds=work.seconds)
+
+
+def crashed(error: Exception, context: str = "") -> Result:
+    code, text = (
+        ("memory", "out of memory") if lacks_memory(error) else ("exception", f"{type(error).__name__}: {error}")
+    )
+    return failed(code, context + text, "".join(traceback.format_exception(error)))
+
+
+def _checked_for_rounding(problem: Problem, result: Result) -> Result:
+    """Double precision may lose much in the terms of L, which cancel if the columns are collinear."""
+    if result.status not in SOUND:
+        return result
+    mean = result.coefficients.get("mean", 0.0)
+    lost = 1e-15 * max(abs(result.value), abs(problem.scales.baseline), float(np.sum(problem.d * mean**2)))
+    if lost <= ROUNDING:
+        return result
+    text = f"the signal so dwarfs the noise that rounding may cost {lost:.1g} nats; centre y, or use `covariates`"
+    return replace(result, status="unreliable", notes=[Note("rounding", text, "error")])
