@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from vireg.methods.asymptotic.limit import limit
+from vireg.methods.apply import apply
+from vireg.methods.asymptotic import LIMIT
 from vireg.model.designs import Anova, Bernoulli, Fixed, Gaussian, Spiked
 from vireg.model.families import beta, discrete, laplace, normal, rademacher, sphere, spike_slab, uniform
 from vireg.model.problem import Setting
@@ -23,7 +24,7 @@ def half(x):
 
 
 def solve(design, prior, sigma2, signal=wave, p=100, n=10**6, **more):
-    return limit(Setting(prior, sigma2, p, n, design, signal, **more))
+    return apply(LIMIT, Setting(prior, sigma2, p, n, design, signal, **more))
 
 
 @pytest.mark.parametrize(

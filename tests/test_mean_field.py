@@ -91,7 +91,7 @@ def test_collinear_columns_converge():
 def test_ep_admits_that_it_has_not_converged(monkeypatch):
     monkeypatch.setattr(ep, "TOLERANCE", 0.0)
     result = solve("ep", coupled("dense", 30, f.uniform(), 0.2)[0])
-    assert result.status == "not_converged" and "sis or ais" in result.note
+    assert result.status == "not_converged" and result.codes == ["not_converged"]
 
 
 def test_methods_that_need_a_dense_factor_skip_a_large_p():

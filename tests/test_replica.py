@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+from vireg.methods.apply import apply
+from vireg.methods.asymptotic import REPLICA
 from vireg.methods.asymptotic.replica import replica
 from vireg.model.designs import Anova, Gaussian
 from vireg.model.families import beta, discrete, normal, rademacher, sphere, spike_slab, uniform
@@ -87,5 +89,5 @@ def test_lost_digits_are_reported():
     [{"design": None}, {"design": Anova()}, {"design": Gaussian(0.3)}, {"signal": uniform()}, {"true_sigma2": 2.0}],
 )
 def test_other_models_are_skipped(changes):
-    result = replica(Setting(THREE, 1.0, 8, 16, **{"design": Gaussian()} | changes))
-    assert result.status == "skipped" and result.note
+    result = apply(REPLICA, Setting(THREE, 1.0, 8, 16, **{"design": Gaussian()} | changes))
+    assert result.status == "skipped" and result.codes == ["does_not_apply"]

@@ -9,7 +9,6 @@ from scipy import integrate, optimize, special
 from vireg.inference.table import solve
 from vireg.methods.approximate import tap as tap_module
 from vireg.methods.approximate.tap import tap
-from vireg.methods.exact.sphere import SPHERE
 from vireg.model.designs import Anova, Gaussian
 from vireg.model.families import discrete, laplace, normal, rademacher, sphere, spike_slab, uniform
 from vireg.model.problem import Data, Problem, Setting
@@ -39,7 +38,7 @@ def test_contour_integral_equals_quadrature(p, n, sigma2):
     ring = np.sqrt(1 - z**2)
     b = math.sqrt(p) * np.stack([ring * np.cos(angle), ring * np.sin(angle), z], axis=-1).reshape(-1, 3)[:, :p]
     logs = np.log(np.repeat(weights / weights.sum() / 600, 600)) + np.vecdot(b, problem.h - b @ problem.precision() / 2)
-    posterior, result = special.softmax(logs), SPHERE["exact"](problem)
+    posterior, result = special.softmax(logs), solve("exact", problem)
     mean = posterior @ b
     assert result.value == pytest.approx(special.logsumexp(logs), abs=1e-9)
     assert result.coefficients["mean"] == pytest.approx(mean, abs=1e-8)
@@ -49,20 +48,20 @@ def test_contour_integral_equals_quadrature(p, n, sigma2):
 
 @pytest.mark.parametrize("y", [0, 0.7, -1e4])
 def test_the_sphere_in_one_dimension_is_two_points(y):
-    result = SPHERE["exact"](observed(sphere(), np.ones((1, 1)), [y]))
+    result = solve("exact", observed(sphere(), np.ones((1, 1)), [y]))
     assert result.value == pytest.approx(np.logaddexp(y, -y) - math.log(2) - 0.5, abs=1e-9)
 
 
 def test_contour_integral_on_orthogonal_columns_is_one_dimensional():
     p, length = 200, 30.0
-    result = SPHERE["exact"](observed(sphere(), np.eye(p), np.full(p, length / math.sqrt(p))))
+    result = solve("exact", observed(sphere(), np.eye(p), np.full(p, length / math.sqrt(p))))
     total = integrate.quad(lambda u: math.exp(length * math.sqrt(p) * u) * (1 - u * u) ** ((p - 3) / 2), -1, 1)[0]
     assert result.value == pytest.approx(math.log(total) - special.betaln(0.5, (p - 1) / 2) - p / 2, abs=1e-7)
 
 
-@pytest.mark.parametrize("method", SPHERE)
+@pytest.mark.parametrize("method", ["nmf", "tap", "exact"])
 def test_the_sphere_without_data_has_log_z_zero(method):
-    result = SPHERE[method](observed(sphere(), np.zeros((3, 5)), np.ones(3)))
+    result = solve(method, observed(sphere(), np.zeros((3, 5)), np.ones(3)))
     assert result.value == pytest.approx(0, abs=1e-9)
     assert result.coefficients["sd"] == pytest.approx(np.ones(5))
 
@@ -83,7 +82,7 @@ def test_sphere_optimum_is_the_best_that_a_general_optimiser_finds(method, n, si
         return -functional(u * math.sqrt(p / (1 + u @ u)))
 
     best = max(-optimize.minimize(loss, rng.standard_normal(p)).fun for _ in range(5))
-    result = SPHERE[method](problem)
+    result = solve(method, problem)
     assert result.value == pytest.approx(best, abs=1e-5)
     assert result.value == pytest.approx(functional(result.coefficients["mean"]), abs=1e-8)
     assert ("not" in result.note) == (method == "nmf" and n < p)  # the means are then not unique
@@ -94,7 +93,7 @@ def test_sphere_tap_takes_the_higher_of_two_local_maxima():
     v, angle = np.meshgrid(np.geomspace(1e-4, 1, 500), np.arange(2000) * math.tau / 2000)
     a = np.sqrt(2 * (1 - v))[..., None] * np.stack([np.cos(angle), np.sin(angle)], axis=-1)
     heights = np.vecdot(a, problem.h - a @ problem.precision() / 2) - 1.5 * np.log1p(v * 2 / 0.03) + np.log(v)
-    result = SPHERE["tap"](problem)
+    result = solve("tap", problem)
     assert "2 local maxima" in result.note
     assert 0 <= result.value - heights.max() < 1e-3
 
@@ -104,7 +103,7 @@ def test_on_the_sphere_tap_closes_the_gap_that_the_naive_value_leaves(sigma2):
     errors, gaps = [], []
     for p in (50, 400):
         problems = [draw(sphere(), p, 2 * p, sigma2, seed) for seed in range(4)]
-        truth, corrected, naive = ([SPHERE[name](q).value / p for q in problems] for name in ("exact", "tap", "nmf"))
+        truth, corrected, naive = ([solve(name, q).value / p for q in problems] for name in ("exact", "tap", "nmf"))
         errors.append(np.abs(np.subtract(truth, corrected)).mean())
         gaps.append(np.subtract(truth, naive).mean())
     assert errors[1] < min(errors[0] / 2, 2 / 400)
@@ -112,15 +111,15 @@ def test_on_the_sphere_tap_closes_the_gap_that_the_naive_value_leaves(sigma2):
     assert gaps[1] > 3 * errors[1]
 
 
-@pytest.mark.parametrize("method", SPHERE)
+@pytest.mark.parametrize("method", ["nmf", "tap", "exact"])
 def test_a_sphere_too_large_to_diagonalise_is_skipped(method):
-    assert SPHERE[method](draw(sphere(), 10**5, 25 * 10**8, 1.0, design=Anova())).status == "skipped"
+    assert solve(method, draw(sphere(), 10**5, 25 * 10**8, 1.0, design=Anova())).status == "skipped"
 
 
 def test_sphere_tap_depends_on_the_likelihood_and_not_on_the_units_of_x():
     rng = np.random.default_rng(0)
     x, y = rng.standard_normal((40, 20)), 5 * rng.standard_normal(40)
-    one, other = (SPHERE["tap"](observed(sphere(), k * x, k * y, 9 * k**2)) for k in (1, 7))
+    one, other = (solve("tap", observed(sphere(), k * x, k * y, 9 * k**2)) for k in (1, 7))
     assert one.value == pytest.approx(other.value)
     assert "heuristic" in one.note
 
@@ -215,7 +214,7 @@ def test_tap_warns_of_modes_that_no_start_reached():
 @pytest.mark.parametrize("sigma2", [1e-6, 1e4])
 def test_squared_distances_on_the_sphere_are_never_negative(sigma2):
     for seed in range(20):
-        statistics = SPHERE["exact"](draw(sphere(), 1, 2, sigma2, seed)).statistics
+        statistics = solve("exact", draw(sphere(), 1, 2, sigma2, seed)).statistics
         assert statistics["distance"] >= statistics["mse"] >= 0
 
 

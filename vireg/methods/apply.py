@@ -45,9 +45,9 @@ def apply(
 
 
 def crashed(error: Exception, context: str = "") -> Result:
-    code, text = (
-        ("memory", "out of memory") if lacks_memory(error) else ("exception", f"{type(error).__name__}: {error}")
-    )
+    code, text = "exception", f"{type(error).__name__}: {error}"
+    if lacks_memory(error):
+        code, text = "memory", "out of memory"
     return failed(code, context + text, "".join(traceback.format_exception(error)))
 
 
