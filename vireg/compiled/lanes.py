@@ -31,6 +31,7 @@ _VECTORS = {
     MASK: ir.VectorType(ir.IntType(1), WIDTH),
 }
 _FUSE = ("contract", "nsz")
+_REDUCTIONS = {"vector.reduce.fadd": ("reassoc",), "vector.reduce.fmax": ("nnan",)}  # so that they go pairwise
 register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTORS[kind]))
 
 
@@ -79,7 +80,7 @@ def _llvm(builder: Any, name: str, returns: Any, *values: Any) -> Any:
     element = {"float": "f32", "double": "f64", "i1": "i1"}[str(values[-1].type.element)]
     signature = ir.FunctionType(returns, [value.type for value in values])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}{element}")
-    return builder.call(function, values, fastmath=("reassoc",) if name.endswith("fadd") else ())
+    return builder.call(function, values, fastmath=_REDUCTIONS.get(name, ()))
 
 
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
@@ -107,6 +108,11 @@ def some(builder: Any, mask: Any) -> Any:
 @_primitive(1, lambda x: x.dtype)
 def total(builder: Any, x: Any) -> Any:
     return _llvm(builder, "vector.reduce.fadd", x.type.element, x.type.element(0), x)
+
+
+@_primitive(1, lambda x: x.dtype)
+def largest(builder: Any, x: Any) -> Any:
+    return _llvm(builder, "vector.reduce.fmax", x.type.element, x)
 
 
 @_primitive(1, _floats)

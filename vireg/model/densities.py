@@ -14,6 +14,10 @@ LARGEST_RANGE = 1000.0  # of a potential: beyond it, the square roots of its wei
 CLEARANCE = 1e-2  # of a node from 0, over the next node's distance: enough that single precision keeps it off 0
 
 
+class Unresolved(ArithmeticError):
+    """A curve cannot be replaced by atoms or normals at this sharp a tilt."""
+
+
 @dataclass(frozen=True)
 class Density:
     """exp(log_height + slope·b − curvature·b²/2 + shape(b)) on [low, high]. A piece has no shape."""
@@ -46,6 +50,10 @@ class Density:
         x = (right + left) / 2 + (right - left) / 2 * NODES
         mass = (right - left) / 2 * WEIGHTS @ np.exp(x * (self.slope - self.curvature * (peak + x / 2)))
         return float(self.log_height + peak * (self.slope - self.curvature * peak / 2) + math.log(mass))
+
+    def draw(self, u: Array, rng: np.random.Generator) -> Array:
+        """A draw for each of these uniform numbers."""
+        return off_zero(self.quantile(u), self.high if self.low == 0 else -1)
 
     def quantile(self, u: Array) -> Array:
         return np.interp(u, *self._distribution)
@@ -134,14 +142,19 @@ class Potential(Density):
     def _recurrence(self, count: int) -> tuple[Array, Array]:
         b, log_weights = _fine_rule(self.v, self.low, self.high, max(16, count // 2))
         x = 2 * (b - self.low) / (self.high - self.low) - 1
-        diagonal, beside = np.zeros(count), np.zeros(count)
-        before, now = np.zeros_like(x), np.exp((log_weights - self._log_normaliser) / 2)
-        for k in range(count):  # Stieltjes's procedure
-            diagonal[k] = x @ now**2
-            after = (x - diagonal[k]) * now - beside[k - 1] * before
-            beside[k] = np.linalg.norm(after)
-            before, now = now, after / beside[k]
-        return diagonal, beside[:-1]
+        return jacobi_matrix(x, log_weights - self._log_normaliser, count)
+
+
+def jacobi_matrix(x: Array, log_weights: Array, count: int) -> tuple[Array, Array]:
+    """The diagonal and the next of a law on finitely many points, by Stieltjes's procedure."""
+    diagonal, beside = np.zeros(count), np.zeros(count)
+    before, now = np.zeros_like(x), np.exp(log_weights / 2)
+    for k in range(count):
+        diagonal[k] = x @ now**2
+        after = (x - diagonal[k]) * now - beside[k - 1] * before
+        beside[k] = np.linalg.norm(after)
+        before, now = now, after / beside[k]
+    return diagonal, beside[:-1]
 
 
 def off_zero(b: Array, side: Array | float) -> Array:

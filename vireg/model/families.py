@@ -10,6 +10,9 @@ from vireg.errors import InputError
 from vireg.model.arrays import Formula
 from vireg.model.densities import LARGEST_RANGE, Beta, Density, Potential
 from vireg.model.priors import Prior, Sphere
+from vireg.model.tails import Horseshoe, Student
+
+FEWEST_DF, MOST_DF = 0.5, 1000.0  # below, draws outrun double precision; above, the rule grows long
 
 
 def uniform(low: float = -1.0, high: float = 1.0) -> Prior:
@@ -37,6 +40,17 @@ def laplace(scale: float = 1.0, low: float = -math.inf, high: float = math.inf) 
     low, high = _interval(low, high, False)
     sides = Density(low, min(high, 0.0), 0.0, slope), Density(max(low, 0.0), high, 0.0, -slope)
     return _of_pieces([side for side in sides if side.low < side.high], curvature=0.0)
+
+
+def student_t(df: float, scale: float = 1.0) -> Prior:
+    if not FEWEST_DF <= df <= MOST_DF:
+        raise InputError(f"df must lie between {FEWEST_DF:g} and {MOST_DF:g}, not {df:g}", "df")
+    return Prior(curves=(Student(unit=_positive(scale, "scale"), df=float(df)),))
+
+
+def horseshoe(scale: float = 1.0) -> Prior:
+    """N(0, scale²λ²), where λ is half-Cauchy."""
+    return Prior(curves=(Horseshoe(unit=_positive(scale, "scale")),))
 
 
 def beta(a: float, b: float, low: float = -1.0, high: float = 1.0) -> Prior:
@@ -95,7 +109,10 @@ def sphere() -> Sphere:
 
 PRIORS: dict[str, Callable[..., Prior | Sphere]] = {
     make.__name__: make
-    for make in (uniform, discrete, rademacher, normal, laplace, beta, potential, spike_slab, mixture, sphere)
+    for make in (
+        *(uniform, discrete, rademacher, normal, laplace, student_t, horseshoe, beta, potential),
+        *(spike_slab, mixture, sphere),
+    )
 }
 
 

@@ -2,10 +2,12 @@
 
     c(θ, d) = log ∫ exp(θb − db²/2) dπ(b)
 
-with the mean ċ and the variance c̈ of that tilted law (Mukherjee & Sen, Definition 1).
+with the mean ċ and the variance c̈ of that tilted law (Mukherjee & Sen, Definition 1). For the compiled code, a
+bounded curve is resolved into atoms, and a heavy-tailed one into a piece that is a sum of normals.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -14,7 +16,8 @@ import numpy as np
 
 from vireg.compiled.windows import DEPTH, NODES, WEIGHTS, window
 from vireg.model.arrays import Array
-from vireg.model.densities import Density, off_zero
+from vireg.model.densities import Density, Unresolved, off_zero
+from vireg.model.tails import FINE, ScaleMixture
 
 MOST_NODES = 2048  # that a curve may become
 
@@ -24,10 +27,6 @@ class Tilt(NamedTuple):
     mean: Array
     variance: Array
     zero: Array  # P(b = 0)
-
-
-class Unresolved(ArithmeticError):
-    """A curve cannot be replaced by atoms at this sharp a tilt."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,30 @@ class Prior:
         return np.array([self.values, self.log_weights], dtype=float)
 
     @cached_property
-    def tables(self) -> tuple[Array, Array]:
-        """The atoms and pieces as the compiled code takes them. Curves must be `resolved` first."""
-        rows = [(x.low, x.high, x.log_height, x.slope, x.curvature, x.scale) for x in self.pieces]
-        return self.atoms, np.array(rows, dtype=float).reshape(-1, 6)
+    def tables(self) -> tuple[Array, Array, Array]:
+        """The atoms, pieces and normals as `compiled.tilts` describes them. Curves must be `resolved` first."""
+        rows, normals = [], np.empty((2, 0))
+        for x in self.pieces:
+            own = x.normals if isinstance(x, ScaleMixture) else np.empty((2, 0))
+            rows.append((x.low, x.high, x.log_height, x.slope, x.curvature, x.scale, normals.shape[1], own.shape[1]))
+            if own.size:
+                normals = np.hstack([normals, own, np.tile([[own[0, 0]], [-1e30]], -own.shape[1] % len(NODES))])
+        return self.atoms, np.array(rows, dtype=float).reshape(-1, 8), np.ascontiguousarray(normals)
+
+    @cached_property
+    def tails(self) -> tuple[ScaleMixture, ...]:
+        """The heavy-tailed parts."""
+        return tuple(part for part in self.pieces + self.curves if isinstance(part, ScaleMixture))
+
+    @cached_property
+    def light(self) -> "Prior":
+        """The other parts, whose mass may be under 1."""
+        pieces, curves = (tuple(x for x in parts if x not in self.tails) for parts in (self.pieces, self.curves))
+        return replace(self, pieces=pieces, curves=curves) if self.tails else self
+
+    def _with_pieces(self, more: Iterable[Density]) -> "Prior":
+        """With these in place of the heavy-tailed parts."""
+        return replace(self.light, pieces=self.light.pieces + tuple(more)) if self.tails else self
 
     @property
     def low(self) -> float:
@@ -61,11 +80,22 @@ class Prior:
 
     @cached_property
     def mean(self) -> float:
-        return float(self.tilt(0.0, 0.0).mean)
+        return float(self._typical.mean)
 
     @cached_property
     def variance(self) -> float:
-        return float(self.tilt(0.0, 0.0).variance)
+        """Always finite, to serve as a scale: a heavy-tailed part counts as a normal of about its width."""
+        return float(self._typical.variance)
+
+    @property
+    def true_variance(self) -> float:
+        return self.variance + sum(
+            math.exp(part.log_mass) * (part.variance - 1 / part.stand_in().curvature) for part in self.tails
+        )
+
+    @cached_property
+    def _typical(self) -> Tilt:
+        return self._with_pieces(part.stand_in() for part in self.tails).tilt(0.0, 0.0)
 
     @property
     def precision(self) -> float:
@@ -74,10 +104,10 @@ class Prior:
 
     @cached_property
     def symmetric(self) -> bool:
-        """Whether b and −b have one law. Curves are never taken to be."""
+        """Whether b and −b have one law. Bounded curves are never taken to be."""
         mirrored = {replace(x, low=-x.high, high=-x.low, slope=-x.slope) for x in self.pieces}
         even = np.array_equal(self.atoms[:, ::-1] * [[-1], [1]], self.atoms)
-        return even and mirrored == set(self.pieces) and not self.curves
+        return even and mirrored == set(self.pieces) and not self.light.curves
 
     def draw(self, rng: np.random.Generator, p: int) -> Array:
         choice, u = rng.random((2, p))
@@ -86,7 +116,7 @@ class Prior:
         chosen = np.searchsorted(below / below[-1], choice, side="right")
         b = np.append(self.values, np.zeros(len(parts)))[chosen]
         for k, part in enumerate(parts, len(self.values)):
-            b[chosen == k] = off_zero(part.quantile(u[chosen == k]), part.high if part.low == 0 else -1)
+            b[chosen == k] = part.draw(u[chosen == k], rng)
         return b
 
     def tilt(self, theta: Any, d: Any) -> Tilt:
@@ -111,14 +141,31 @@ class Prior:
 
         With `cut`, the integrand may jump there, at 0 and along the last axis of `more`. The atoms come first.
         """
-        return self._quadrature(theta, d, 0.0 if cut is None and self.curves else cut, more)[:2]
+        return self._quadrature(theta, d, 0.0 if cut is None and self.light.curves else cut, more)[:2]
+
+    def below(self, theta: Array, d: Array, b: Array) -> tuple[Array, Array]:
+        """P(β < b) and P(β ≤ b) under each tilt. The three are vectors."""
+        parts = [(c, share, share) for c, share in (part.below(theta, d, b) for part in self.tails)]
+        if self.values or self.light.pieces or self.light.curves:
+            points, weights, c = self.light._quadrature(theta, d, b)
+            parts.append((c, np.vecdot(weights, points < b[:, None]), np.vecdot(weights, points <= b[:, None])))
+        c, under, up_to = np.moveaxis(parts, 1, 0)
+        masses = np.exp(c - c.max(0))
+        return np.average(under, 0, masses), np.average(up_to, 0, masses)
 
     def spans(self, theta: Array, d: Array) -> list[tuple[Array, Array]]:
         """For each continuous part, the ends of the interval that holds its tilted mass."""
-        windows = (_window(part, theta, d) for part in self.pieces + self.curves)
-        return [(peak + first, peak + last) for peak, first, last in windows]
+        windows = (_window(part, theta, d) for part in self.light.pieces + self.light.curves)
+        spans = [(peak + first, peak + last) for peak, first, last in windows]
+        for part in self.tails:  # the tilted mass lies between those of its widest normal and of a spike
+            peak, first, last = _window(part.resolved(d, theta).as_pieces()[0], theta, d)
+            spans.append((np.minimum(peak, 0) + first, np.maximum(peak, 0) + last))
+        return spans
 
     def _quadrature(self, theta: Any, d: Any, cut: Any, more: Any = ()) -> tuple[Array, Array, Array]:
+        if self.tails:
+            normals = (piece for part in self.tails for piece in part.resolved(d, theta, FINE).as_pieces())
+            return self._with_pieces(normals)._quadrature(theta, d, cut, more)
         theta, d, at = (x[..., None] for x in np.broadcast_arrays(theta, d, 0.0 if cut is None else cut))
         points = [np.broadcast_to(self.atoms[0], (*theta.shape[:-1], len(self.values)))]
         heights = [self.atoms[1] + points[0] * (theta - d * points[0] / 2)]
@@ -150,11 +197,11 @@ class Prior:
         return np.concatenate(points, axis=-1), weights / mass, (top + np.log(mass))[..., 0]
 
     def resolved(self, d: Any, theta: Any = 0.0) -> "Prior":
-        """This prior with its curves as atoms, which give c to 1e-9 for tilts no sharper than these."""
+        """This prior with its curves as atoms and normals, which give c to 1e-9 for tilts no sharper than these."""
         if not self.curves:
             return self
         atoms = [self.atoms]
-        for curve in self.curves:
+        for curve in self.light.curves:
             middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
             beyond = np.abs(theta - d * middle) * half - d * half**2 if np.any(theta) else 0.0
             sharpness = max(np.max(d, initial=0) * half**2, np.max(beyond, initial=0), 2.0)
@@ -166,11 +213,13 @@ class Prior:
             atoms.append(rule)
         merged = np.hstack(atoms)
         values, log_weights = merged[:, np.argsort(merged[0])].tolist()
-        return Prior(tuple(values), tuple(log_weights), self.pieces, (), self.curvature)
+        pieces = self.light.pieces + tuple(part.resolved(d, theta) for part in self.tails)
+        return Prior(tuple(values), tuple(log_weights), pieces, (), self.curvature)
 
     def largest_variance(self, d: Array) -> Array:
         """A bound on sup_θ c̈(θ, d), within about 1%."""
-        place = 4 * np.log2(np.maximum(d, 1e-6 / (self.variance or 1.0)))
+        flat = 1e-6 * self.precision  # a d that matters no more than 0 does, unless the tails are heavy
+        place = 4 * np.log2(np.where(d > 0, d, flat) if self.tails else np.maximum(d, flat))
         knots = np.union1d(np.floor(place), np.ceil(place))
         largest = [_largest_variance(self, 2 ** (knot / 4)) for knot in knots]
         return 1.01 * np.exp(np.interp(place, knots, np.log(largest)))
@@ -234,9 +283,10 @@ def _gauss_atoms(curve: Density, sharpness: float) -> Array | None:
 def _largest_variance(prior: Prior, d: float) -> float:
     """Search θ. A narrow peak of c̈ shows as a jump of ċ that the trapezoid rule misses, so halve those steps."""
     sd = math.sqrt(prior.variance) or 1.0
-    lone_curve = len(prior.curves) == 1 and not prior.values and not prior.pieces
+    lone_curve = len(prior.curves) == 1 and not (prior.values or prior.pieces or prior.tails)
     reach = 30 if lone_curve else 1e6  # such a curve has nothing far out, and its cost grows with θ
-    theta = d * prior.mean + (1 / sd + d * sd) * np.sinh(np.linspace(-1, 1, 257) * math.asinh(reach))
+    unit = (math.sqrt(d) if prior.tails else 1 / sd) + d * sd
+    theta = d * prior.mean + unit * np.sinh(np.linspace(-1, 1, 257) * math.asinh(reach))
     for _ in range(60):
         _, mean, variance, _ = prior.tilt(theta, d)
         missed = np.abs(np.diff(mean) - np.diff(theta) * (variance[1:] + variance[:-1]) / 2)

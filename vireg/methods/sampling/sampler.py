@@ -169,7 +169,7 @@ def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) 
 def workspace(prior: Prior, boosts: Array | float = 0.0) -> tuple[Array, ...]:
     """The prior's tables, with scratch space for one thread."""
     parts = len(prior.values) + len(prior.pieces)
-    scratch = (_aligned_zeros(parts, 2 * WIDTH, dtype) for dtype in (np.float32, np.float64))
+    scratch = (_aligned_zeros(parts + prior.tables[2].shape[1], 2 * WIDTH, dtype) for dtype in (np.float32, np.float64))
     return *prior.tables, np.zeros(parts) + boosts, *scratch
 
 
