@@ -5,16 +5,21 @@ import math
 import numpy as np
 import pytest
 from scipy import special, stats
+from small import observed
 
 import vireg
 from vireg.methods.sampling.sampler import draw_tilted
+from vireg.methods.summaries import product_summary
 from vireg.model import families as f
+from vireg.model.quadrature import gauss_rule
 
 
 def horseshoe_density(b, scale):
     x = (b / scale) ** 2 / 2
     far = np.maximum(x, 500)
-    scaled = np.where(x < 500, np.exp(np.minimum(x, 500)) * special.exp1(x), (1 - (1 - (2 - 6 / far) / far) / far) / far)
+    scaled = np.where(
+        x < 500, np.exp(np.minimum(x, 500)) * special.exp1(x), (1 - (1 - (2 - 6 / far) / far) / far) / far
+    )
     return np.log(scaled / (scale * math.sqrt(2 * math.pi**3)))
 
 
@@ -72,3 +77,54 @@ def test_draws_follow_the_prior(df):
     assert stats.kstest(prior.below(0 * b, 0 * b, b)[0], "uniform").pvalue > 0.01
     if df:
         assert stats.kstest(b, stats.t(df, scale=2).cdf).pvalue > 0.01
+
+
+@pytest.mark.parametrize("df", [None, 1])
+def test_samplers_equal_quadrature_on_two_correlated_columns(df):
+    prior, log_density = law(df, 0.3)
+    x, y = np.array([[1, 0.8], [0.8, 1], [1, 1]]), np.array([9.0, 8.0, 10.0])
+    half = np.append(np.geomspace(1e-9, 0.5, 16), np.arange(1, 40))
+    b, weights = gauss_rule(np.concatenate([-half[::-1], [0], half]))
+    (j11, j12), (_, j22) = x.T @ x
+    first, second = (
+        np.log(weights) + log_density(b) + b * (h - d * b / 2) for h, d in zip(y @ x, (j11, j22), strict=True)
+    )
+    heights = first[:, None] + second - j12 * np.outer(b, b)
+    problem = observed(x, y, prior)
+    expected, mean = problem.scales.log_z(special.logsumexp(heights)), special.softmax(heights).sum(1) @ b
+    for method in "ais", "sis":
+        result = vireg.solve(problem, method, se=0.01)
+        assert result.status == "ok"
+        assert abs(result.value - expected) < 4 * result.se
+        assert abs(result.coefficients["mean"][0] - mean) < 4 * result.coefficients["mean_se"][0]
+
+
+@pytest.mark.parametrize("prior", [f.horseshoe(0.1), f.student_t(1), f.spike_slab(0.1, f.student_t(5, 2))])
+def test_the_largest_variance_bounds_a_fine_search(prior):
+    d = np.array([1e-9, 0.3, 230.0])
+    theta = np.linspace(0, 30, 10_001)[:, None] * (np.sqrt(d) + d)
+    found, bound = prior.tilt(theta, d).variance.max(0), prior.largest_variance(d)
+    assert (found <= bound).all() and (bound <= 1.06 * found).all()
+
+
+@pytest.mark.parametrize("unit", [1e-30, 1e30])
+def test_tilts_do_not_depend_on_units(unit):
+    theta, d = np.array([0.0, 4.0, 60.0]), np.ones(3)
+    plain, scaled = f.horseshoe().tilt(theta, d), f.horseshoe(unit).tilt(theta / unit, d / unit**2)
+    assert scaled.c == pytest.approx(plain.c, abs=1e-8)
+    assert scaled.variance / unit**2 == pytest.approx(plain.variance, rel=1e-6)
+
+
+def test_statistics_of_ones_own():
+    zeta = {"small": lambda b, b0, x: 1.0 * (abs(b) < 0.01)}
+    b, chances, _ = posterior(law(None, 0.5)[1], 2.0, cut=0.01)
+    under = f.horseshoe(0.5).below(*np.array([[2.0], [1.0], [-0.01]]))[0]
+    statistics, _ = product_summary(f.horseshoe(0.5), np.array([2.0]), np.ones(1), None, np.ones(1), zeta)
+    assert statistics["small"] == pytest.approx(chances @ (b < 0.01) - under[0], abs=1e-7)
+
+
+@pytest.mark.parametrize(("keys", "key"), [({"df": 0.1}, "df"), ({}, "df"), ({"df": 3, "scale": 0}, "scale")])
+def test_bad_parameters_are_named(keys, key):
+    with pytest.raises(vireg.InputError) as raised:
+        vireg.problem([[1.0]], [1.0], prior={"kind": "student_t"} | keys, sigma2=1)
+    assert raised.value.key == f"prior.{key}"

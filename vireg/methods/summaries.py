@@ -3,7 +3,10 @@
     distance   E (β − β₀)²          mse        (E β − β₀)²
     zeros      P(β = 0)             coverage   whether the central 95% interval holds β₀
 
-and E ζ(β, β₀, x) for each of the user's `statistics`.
+and E ζ(β, β₀, x) for each of the user's `statistics`. A coefficient is selected if its inclusion is over ½, and then
+
+    fdr        the share of the selected whose β₀ is 0, or 0 if none is selected
+    power      the share selected among those whose β₀ is not 0        coverage_nonzero   coverage among the same
 """
 
 from collections.abc import Mapping
@@ -17,6 +20,7 @@ from vireg.model.problem import Problem
 PROBES = 2**22  # values of b at which a statistic is searched for jumps, over all coordinates
 FINEST = 2**15  # and for any one
 PANELS = 2**15  # even pieces into which the rules are cut besides, over all rules
+SELECTED = 0.5 + 1e-9  # the inclusion to exceed, which one of exactly ½ must not do by rounding
 _GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)  # of β₀, to see whether a statistic depends on it
 Summary = tuple[dict[str, float], dict[str, Array]]
 
@@ -38,21 +42,58 @@ def product_summary(
 ) -> Summary:
     """The statistics and coefficients of independent tilted priors. `weights` makes the average a quadrature."""
     _, mean, variance, zero = prior.tilt(theta, d)
+    if truth is None and not statistics:
+        return summarise(mean, variance, zero, truth, {}, weights)
+    theta, d, b0, x = np.broadcast_arrays(theta, d, np.nan if truth is None else truth, x)
+    chunks, rng = [], np.random.default_rng(0)
+    height = 128 if prior.light.curves else 1024  # rows that fit the cache
+    if statistics:
+        height = 4 if prior.tails else 2**17 // _probes(len(theta))
+    for part in (slice(start, start + height) for start in range(0, len(theta), height)):
+        if not statistics:
+            chunks.append(dict(zip(("<", "<="), prior.below(theta[part], d[part], b0[part]), strict=True)))
+            continue
+        cut, known = np.nan_to_num(b0[part]), (b0[part, None], x[part, None])
+        tilts = theta[part, None], d[part, None]
+        more = statistic_cuts(prior, statistics, *tilts, cut, x[part], len(theta), len(theta), rng)
+        points, mass = prior.rule(theta[part], d[part], cut, more)
+        values = integrands(points, *known, statistics)
+        chunks.append({name: weighted_sums(mass, value) for name, value in values.items()})
+    names = [name for name in chunks[0] if all(name in chunk for chunk in chunks)]
+    averages = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in names}
+    return summarise(mean, variance, zero, truth, averages, weights)
+
+
+def summarise(
+    mean: Array,
+    variance: Array,
+    zero: Array,
+    truth: Array | None,
+    averages: dict[str, Array],
+    weights: Array | None = None,
+) -> Summary:
+    """From each coefficient's moments, and its averages of whichever `integrands` are at hand."""
     terms, coefficients = moment_terms(mean, variance, zero, truth)
-    if truth is not None or statistics:
-        theta, d, b0, x = np.broadcast_arrays(theta, d, np.nan if truth is None else truth, x)
-        chunks, rng = [], np.random.default_rng(0)
-        height = 2**17 // _probes(len(theta)) if statistics else 128 if prior.curves else 1024  # fits the cache
-        for part in (slice(start, start + height) for start in range(0, len(theta), height)):
-            cut, known = np.nan_to_num(b0[part]), (b0[part, None], x[part, None])
-            tilts = theta[part, None], d[part, None]
-            more = statistic_cuts(prior, statistics, *tilts, cut, x[part], len(theta), len(theta), rng)
-            points, mass = prior.rule(theta[part], d[part], cut, more)
-            values = integrands(points, *known, statistics)
-            chunks.append({name: weighted_sums(mass, value) for name, value in values.items()})
-        names = [name for name in chunks[0] if all(name in chunk for chunk in chunks)]
-        terms |= with_coverage({name: np.concatenate([chunk[name] for chunk in chunks]) for name in names})
-    return {name: float(np.average(term, weights=weights)) for name, term in terms.items()}, coefficients
+    terms |= with_coverage(averages)
+    weights = np.ones(len(mean)) if weights is None else weights
+    statistics = {name: float(np.sum(weights * term) / weights.sum()) for name, term in terms.items()}
+    if truth is not None:
+        statistics |= _selection(coefficients["inclusion"] > SELECTED, truth != 0, terms.get("coverage"), weights)
+    return statistics, coefficients
+
+
+def _selection(selected: Array, real: Array, covered: Array | None, weights: Array) -> dict[str, float]:
+    """A share of the non-zero true coefficients is left out if there are none."""
+
+    def share(term: Array, among: Array) -> float:
+        return float(np.average(term[among], weights=weights[among]))
+
+    statistics = {"fdr": share(~real, selected) if selected.any() else 0.0}
+    if real.any():
+        statistics["power"] = share(selected, real)
+        if covered is not None:
+            statistics["coverage_nonzero"] = share(covered, real)
+    return statistics
 
 
 def moment_terms(

@@ -149,7 +149,7 @@ class Prior:
         if self.values or self.light.pieces or self.light.curves:
             points, weights, c = self.light._quadrature(theta, d, b)
             parts.append((c, np.vecdot(weights, points < b[:, None]), np.vecdot(weights, points <= b[:, None])))
-        c, under, up_to = np.moveaxis(parts, 1, 0)
+        c, under, up_to = np.array(parts).swapaxes(0, 1)
         masses = np.exp(c - c.max(0))
         return np.average(under, 0, masses), np.average(up_to, 0, masses)
 

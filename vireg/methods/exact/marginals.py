@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 
 from vireg.methods.result import Note
-from vireg.methods.summaries import Summary, integrands, moment_terms, statistic_cuts, weighted_sums, with_coverage
+from vireg.methods.summaries import Summary, integrands, statistic_cuts, summarise, weighted_sums
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
@@ -55,9 +55,3 @@ class Marginals:
         shift, square, zero = self.moments[1:] / mass
         averages = {name: total / mass for name, total in self.sums.items() if name not in self.incomplete}
         return summarise(self.centre + shift, square - shift**2, zero.clip(0, 1), self.problem.truth, averages)
-
-
-def summarise(mean: Array, variance: Array, zero: Array, truth: Array | None, averages: dict[str, Array]) -> Summary:
-    """From each coefficient's moments, and its averages of whichever `integrands` are at hand."""
-    terms, coefficients = moment_terms(mean, variance, zero, truth)
-    return {name: float(term.mean()) for name, term in (terms | with_coverage(averages)).items()}, coefficients

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from vireg.methods import summaries
 from vireg.methods.approximate.nmf import mean_field, objective
 from vireg.methods.sampling.sampler import draw_tilted
-from vireg.methods.summaries import integrands, moment_terms, with_coverage
+from vireg.methods.summaries import integrands
 from vireg.model.arrays import Array
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem
@@ -70,9 +71,8 @@ def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.G
 
 def _from_averages(problem: Problem, averages: dict[str, Array]) -> tuple[dict[str, float], dict[str, Array]]:
     shift, square, zero = (averages[name] for name in (" shift", " square", " zero"))
-    terms, coefficients = moment_terms(mean_field(problem).mean + shift, square - shift**2, zero, problem.truth)
-    terms |= with_coverage({name: average for name, average in averages.items() if not name.startswith(" ")})
-    return {name: float(np.mean(term)) for name, term in terms.items()}, coefficients
+    others = {name: average for name, average in averages.items() if not name.startswith(" ")}
+    return summaries.summarise(mean_field(problem).mean + shift, square - shift**2, zero, problem.truth, others)
 
 
 def _sums(problem: Problem, weights: Array, states: Array, rng: np.random.Generator) -> dict[str, Array]:
