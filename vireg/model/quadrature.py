@@ -39,8 +39,14 @@ def gauss_rule(edges: Array) -> tuple[Array, Array]:
 
 
 def prior_rule(law: Prior, level: int) -> tuple[Array, Array]:
-    """Points and weights for a prior. Statistics tend to jump where β₀ = 0, so a piece is cut there."""
-    rules = [law.atoms, *(np.array(curve.gauss_rule(16 * 2**level)) for curve in law.curves)]
+    """Points and weights for a prior. Statistics tend to jump where β₀ = 0, so a piece is cut there.
+
+    Beside a continuous part the atoms are repeated, so that a caller who varies another rule from point to point
+    refines it for them too.
+    """
+    copies = 2**level if law.pieces or law.curves else 1
+    atoms = np.repeat(law.atoms - [[0], [np.log(copies)]], copies, axis=1)
+    rules = [atoms, *(np.array(curve.gauss_rule(16 * 2**level)) for curve in law.curves)]
     for piece in law.pieces:
         low, high = bulk(piece)
         b, weights = gauss_rule(halved(np.unique(np.clip([low, 0, high], low, high)), level))
