@@ -128,3 +128,24 @@ def test_bad_parameters_are_named(keys, key):
     with pytest.raises(vireg.InputError) as raised:
         vireg.problem([[1.0]], [1.0], prior={"kind": "student_t"} | keys, sigma2=1)
     assert raised.value.key == f"prior.{key}"
+
+
+@pytest.mark.parametrize(("df", "alpha"), [(3, 0.5), (None, 2)])
+def test_the_replica_error_is_the_scalar_channels(df, alpha):
+    prior = {"kind": "student_t", "df": df} if df else "horseshoe"
+    config = {"design": "gaussian", "p": 100, "n": 100 * alpha, "prior": prior, "sigma2": 0.2, "methods": ["replica"]}
+    row, rng, count = vireg.run(config).iloc[0], np.random.default_rng(0), 100_000
+    tau, b = 0.2 + row.replica_mse / alpha, law(df, 1.0)[0].draw(rng, count)
+    errors = (law(df, 1.0)[0].tilt((b + tau**0.5 * rng.standard_normal(count)) / tau, 1 / tau).mean - b) ** 2
+    assert row.replica_status == "ok"
+    assert abs(errors.mean() - row.replica_mse) < 4 * errors.std() / count**0.5
+
+
+def test_the_limit_takes_a_heavy_prior_but_no_heavy_signal():
+    config = {"design": "gaussian", "p": 10, "n": 1000, "prior": "horseshoe", "methods": ["limit"]}
+    assert vireg.run(config).limit_status[0] == "skipped"
+    z, weights = np.polynomial.hermite_e.hermegauss(24)
+    c = np.array([posterior(law(None, 1.0)[1], abs(y))[2] for y in (0, *(0.5 + z))])
+    assert vireg.run(config | {"signal": 0.5}).limit[0] == pytest.approx(
+        np.average(c[1:], weights=weights) - c[0], abs=1e-6
+    )

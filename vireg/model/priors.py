@@ -66,6 +66,10 @@ class Prior:
         pieces, curves = (tuple(x for x in parts if x not in self.tails) for parts in (self.pieces, self.curves))
         return replace(self, pieces=pieces, curves=curves) if self.tails else self
 
+    @property
+    def empty(self) -> bool:
+        return not (self.values or self.pieces or self.curves)
+
     def _with_pieces(self, more: Iterable[Density]) -> "Prior":
         """With these in place of the heavy-tailed parts."""
         return replace(self.light, pieces=self.light.pieces + tuple(more)) if self.tails else self
@@ -146,7 +150,7 @@ class Prior:
     def below(self, theta: Array, d: Array, b: Array) -> tuple[Array, Array]:
         """P(β < b) and P(β ≤ b) under each tilt. The three are vectors."""
         parts = [(c, share, share) for c, share in (part.below(theta, d, b) for part in self.tails)]
-        if self.values or self.light.pieces or self.light.curves:
+        if not self.light.empty:
             points, weights, c = self.light._quadrature(theta, d, b)
             parts.append((c, np.vecdot(weights, points < b[:, None]), np.vecdot(weights, points <= b[:, None])))
         c, under, up_to = np.array(parts).swapaxes(0, 1)

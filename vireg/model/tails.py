@@ -53,6 +53,9 @@ class ScaleMixture(Density):
     def draw(self, u: Array, rng: np.random.Generator) -> Array:
         return self.unit * np.sqrt(self.draw_variances(rng, len(u))) * rng.standard_normal(len(u))
 
+    def gauss_rule(self, count: int) -> tuple[Array, Array]:
+        raise Unresolved("averages over a heavy-tailed signal need not exist; give `signal` a formula or a lighter law")
+
     @property
     def step(self) -> float:
         return _step((self.index + 1) / 2)
@@ -88,6 +91,14 @@ class ScaleMixture(Density):
     @property
     def variance(self) -> float:
         return math.inf
+
+    def log_blurred(self, y: Array, noise: float) -> Array:
+        """The log density at y of this part plus N(0, noise)."""
+        precisions, log_masses = self.resolved(1 / noise, y / noise).normals
+        variances = noise + 1 / precisions
+        heights = log_masses - (np.log(2 * math.pi * variances) + y[:, None] ** 2 / variances) / 2
+        top = heights.max(1)
+        return top + np.log(np.exp(heights - top[:, None]).sum(1))
 
     def below(self, theta: Array, d: Array, b: Array) -> tuple[Array, Array]:
         """The log of the tilted mass, and the share of it that lies under b."""

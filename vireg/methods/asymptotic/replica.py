@@ -24,6 +24,7 @@ from vireg.model.problem import Setting
 
 TOLERANCE = 1e-6  # a larger error, in the free energy or relative to an mse, is reported
 _STEP = 0.05  # in log τ, of the search for stationary points
+_TAIL = 16  # a heavy tail is followed until its mass has fallen by 4 to this power
 
 
 class _Channel(NamedTuple):
@@ -60,6 +61,8 @@ def _solve(prior: Prior, alpha: float, sigma2: float) -> tuple[float, _Channel, 
         return channel(u).information + alpha / 2 * (u + math.expm1(-u))
 
     end = 1.001 * update(prior.variance) + 1e-9
+    while prior.tails and (beyond := update(channel(end + 1).mmse)) > end:  # no variance bounds the mmse
+        end = beyond + 1
     # Under a log-concave prior no posterior variance exceeds τ, which makes the map a contraction.
     step = _STEP if prior.curvature is None else math.inf
     minima = _stable_points(lambda u: update(channel(u).mmse), end, step)
@@ -95,11 +98,18 @@ def _channel(prior: Prior, tau: float) -> _Channel:
 
     def integrands(s: Array) -> Array:
         tilt = prior.tilt(s / sd, 1 / tau)
-        height = tilt.c - s * s / 2
+        # Far out in a heavy tail c and s²/2 cancel to nothing, so those parts give their density directly.
+        heights = [part.log_blurred(s * sd, tau) + math.log(2 * math.pi * tau) / 2 for part in prior.tails]
+        if not prior.light.empty:
+            heights.append((prior.light.tilt(s / sd, 1 / tau) if prior.tails else tilt).c - s * s / 2)
+        height = np.logaddexp.reduce(heights)
         return np.exp(height)[:, None] * np.column_stack([np.ones_like(s), 1 - height, tilt.variance])
 
-    parts = prior.pieces + prior.curves
+    parts = prior.light.pieces + prior.light.curves
     landmarks = np.concatenate([prior.values, *(np.linspace(*quadrature.bulk(part), 9) for part in parts)])
+    for part in prior.tails:
+        far = max(part.unit, sd) * 4.0 ** np.arange(-1, 4 + _TAIL / part.index)
+        landmarks = np.concatenate([landmarks, -far, [0], far])
     edges = np.unique(np.round(landmarks[:, None] / sd) + np.array([-12, -6, -3, -1, 1, 3, 6, 12]))
     rounding = 2e-16 * (prior.mean**2 + prior.variance) / tau  # c and s²/2 cancel
     mass, entropy, mmse = quadrature.integrate(integrands, edges, max(1e-8, 10 * rounding))

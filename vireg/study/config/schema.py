@@ -36,6 +36,7 @@ LINE = np.arange(42_001) / 42_000
 SIDE = np.arange(601) / 600
 # A statistic NAME becomes the columns post_NAME, nmf_NAME and so on, which must not be taken.
 TAKEN = "distance|mse|zeros|coverage|mean|sd|inclusion|status|note|seconds|optima|start|error|se|.*_se|.*_per_p"
+TAKEN += "|fdr|power|coverage_nonzero"
 
 
 @lru_cache(maxsize=1024)
