@@ -103,12 +103,17 @@ def test_states_equal_brute_force(prior, n, p, sigma2):
     assert result.coefficients["mean"] == pytest.approx(weights @ b, abs=1e-10)
     assert result.coefficients["sd"] == pytest.approx(np.sqrt(weights @ (b - weights @ b) ** 2), abs=1e-9)
     assert result.coefficients["inclusion"] == pytest.approx(weights @ (b != 0), abs=1e-10)
+    covered = (weights @ (b <= truth) >= 0.025) & (weights @ (b < truth) <= 0.975)
+    selected, real = weights @ (b != 0) > 0.5, truth != 0
+    among_real = {"power": selected[real].mean(), "coverage_nonzero": covered[real].mean()} if real.any() else {}
     assert result.statistics == pytest.approx(
         {
+            **among_real,
+            "fdr": np.sum(selected & ~real) / max(selected.sum(), 1),
             "distance": np.mean(weights @ (b - truth) ** 2),
             "mse": np.mean((weights @ b - truth) ** 2),
             "zeros": np.mean(weights @ (b == 0)),
-            "coverage": np.mean((weights @ (b <= truth) >= 0.025) & (weights @ (b < truth) <= 0.975)),
+            "coverage": covered.mean(),
             "wrong_sign": np.mean(weights @ (b * truth < 0)),
             "moment": np.mean(weights @ b**3 * np.arange(1, p + 1) / p),
         }
@@ -274,7 +279,15 @@ def test_statistics_over_many_supports_equal_the_plane_or_are_left_out(monkeypat
     assert_same(sum_supports(problem), plane(problem))
     monkeypatch.setattr(enumeration, "MAX_POINTS", 1000)
     result = sum_supports(problem)
-    assert "leaves out" in result.note and set(result.statistics) == {"zeros", "distance", "mse", "coverage"}
+    assert "leaves out" in result.note and set(result.statistics) == {
+        "zeros",
+        "distance",
+        "mse",
+        "coverage",
+        "fdr",
+        "power",
+        "coverage_nonzero",
+    }
 
 
 @pytest.mark.parametrize("prior", [normal(), spike_slab(0.5, normal())])
