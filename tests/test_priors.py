@@ -119,6 +119,17 @@ def test_the_largest_variance_bounds_a_fine_search(name):
     assert (found <= bound).all() and (bound <= 1.06 * found).all()
 
 
+@pytest.mark.parametrize("factor", [2.0**-100, 3.0, 2.0**100])
+@pytest.mark.parametrize("prior", EVERY.values())
+def test_a_scaled_prior_has_scaled_tilts(prior, factor):
+    theta, d = np.array(TILTS, float).T
+    plain, scaled = prior.tilt(theta, d), prior.scaled(factor).tilt(theta / factor, d / factor**2)
+    assert scaled.c == pytest.approx(plain.c, rel=1e-10, abs=1e-8)
+    assert scaled.variance / factor**2 == pytest.approx(plain.variance, rel=1e-6)
+    if prior.curvature is not None:
+        assert prior.scaled(factor).curvature * factor**2 == pytest.approx(prior.curvature)
+
+
 def test_a_narrow_peak_of_the_variance_is_found():
     assert f.discrete([0, 1], [0.95, 0.05]).largest_variance(np.array([1e6])) == pytest.approx(0.25, rel=0.011)
 

@@ -110,7 +110,7 @@ def test_the_largest_variance_bounds_a_fine_search(prior):
 @pytest.mark.parametrize("unit", [1e-30, 1e30])
 def test_tilts_do_not_depend_on_units(unit):
     theta, d = np.array([0.0, 4.0, 60.0]), np.ones(3)
-    plain, scaled = f.horseshoe().tilt(theta, d), f.horseshoe(unit).tilt(theta / unit, d / unit**2)
+    plain, scaled = f.horseshoe().tilt(theta, d), f.horseshoe().scaled(unit).tilt(theta / unit, d / unit**2)
     assert scaled.c == pytest.approx(plain.c, abs=1e-8)
     assert scaled.variance / unit**2 == pytest.approx(plain.variance, rel=1e-6)
 

@@ -1,8 +1,9 @@
 """The continuous parts of a prior: exp-quadratic pieces, and curves that become atoms by their own Gauss rule."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from typing import Self
 
 import numpy as np
 
@@ -50,6 +51,14 @@ class Density:
         x = (right + left) / 2 + (right - left) / 2 * NODES
         mass = (right - left) / 2 * WEIGHTS @ np.exp(x * (self.slope - self.curvature * (peak + x / 2)))
         return float(self.log_height + peak * (self.slope - self.curvature * peak / 2) + math.log(mass))
+
+    def scaled(self, factor: float) -> Self:
+        """The law of factor·b, with the same mass."""
+        log_height = self.log_height - math.log(factor) if type(self) is Density else self.log_height
+        ends = {"low": self.low * factor, "high": self.high * factor}
+        return replace(
+            self, **ends, log_height=log_height, slope=self.slope / factor, curvature=self.curvature / factor**2
+        )
 
     def draw(self, u: Array, rng: np.random.Generator) -> Array:
         """A draw for each of these uniform numbers."""
@@ -125,8 +134,22 @@ class Beta(Density):
 
 
 @dataclass(frozen=True)
+class _Stretched:
+    """v(b/factor), as a value that caches can compare."""
+
+    v: Formula
+    factor: float
+
+    def __call__(self, b: Array) -> Array:
+        return self.v(b / self.factor)
+
+
+@dataclass(frozen=True)
 class Potential(Density):
     v: Formula = np.zeros_like
+
+    def scaled(self, factor: float) -> Self:
+        return replace(super().scaled(factor), v=_Stretched(self.v, factor))
 
     def shape(self, left: Array, right: Array) -> Array:
         return -self.v(self.low + left) - self._log_normaliser

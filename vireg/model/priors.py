@@ -113,6 +113,12 @@ class Prior:
         even = np.array_equal(self.atoms[:, ::-1] * [[-1], [1]], self.atoms)
         return even and mirrored == set(self.pieces) and not self.light.curves
 
+    def scaled(self, factor: float) -> "Prior":
+        """The law of factor·b, for a positive factor."""
+        values = tuple(value * factor for value in self.values)
+        pieces, curves = (tuple(part.scaled(factor) for part in parts) for parts in (self.pieces, self.curves))
+        return Prior(values, self.log_weights, pieces, curves, self.curvature and self.curvature / factor**2)
+
     def draw(self, rng: np.random.Generator, p: int) -> Array:
         choice, u = rng.random((2, p))
         parts = self.pieces + self.curves

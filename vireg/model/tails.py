@@ -50,6 +50,9 @@ class ScaleMixture(Density):
     def scale(self) -> float:
         return self.unit
 
+    def scaled(self, factor: float) -> Self:
+        return replace(self, unit=self.unit * factor)
+
     def draw(self, u: Array, rng: np.random.Generator) -> Array:
         return self.unit * np.sqrt(self.draw_variances(rng, len(u))) * rng.standard_normal(len(u))
 
