@@ -232,7 +232,7 @@ def test_plain_h5py_and_xarray_open_the_file(path):
     store.merge(path)
     with h5py.File(path) as file:
         assert all(isinstance(item, h5py.Dataset) for item in file.values())
-        assert (file.attrs["format_version"], file["value"][:].tolist()) == (1, [1, 2, 1.5])
+        assert (file.attrs["format_version"], file["value"][:].tolist()) == (2, [1, 2, 1.5])
         assert json.loads(file["config_json"][file["config"][2]]) == asked.config
         assert json.loads(file["versions_json"][file["versions"][2]]) == {"vireg": "0.1.0"}
         start, size = json.loads(file["coefficients"][2])["mean"]
@@ -278,14 +278,14 @@ def spoil(path, how):
     fill(path, [run()])
     if how in ("newer", "foreign"):
         with h5py.File(path, "r+") as file:
-            file.attrs.update({"format_version": 2} if how == "newer" else {"format": [1, 2]})
+            file.attrs.update({"format_version": 3} if how == "newer" else {"format": [1, 2]})
     else:
         path.write_bytes({"text": b"p: 10\n", "empty": b"", "cut": path.read_bytes()[:5000]}[how])
 
 
 @pytest.mark.parametrize(
     "how, message",
-    [("newer", "version 2.*Upgrade"), ("foreign", "HDF5 file, but not")]
+    [("newer", "version 3.*Upgrade"), ("foreign", "HDF5 file, but not")]
     + [(how, "not a vireg results file") for how in ("text", "empty", "cut")],
 )
 def test_other_files_are_refused_untouched(path, how, message):
@@ -304,7 +304,7 @@ def test_a_folder_is_searched_for_results_files_only(path):
     spoil(path.with_name("later.h5"), "newer")
     found, (newer, foreign) = store.find(path.parent)
     assert found == [path]
-    assert "version 2" in newer
+    assert "version 3" in newer
     assert "not a vireg results file" in foreign
 
 

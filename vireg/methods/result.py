@@ -35,6 +35,7 @@ class Draws:
     weights: Array  # they sum to 1
     batches: Array  # integer labels; draws of different batches are independent, which gives standard errors
     unknowns: Mapping[str, Array] = field(default_factory=dict)  # each hyperparameter's value in each draw
+    normal: bool = False  # whether the posterior is exactly normal, so that two moments give its quantiles
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ class Task:
     key: str  # a hash of the method, its revision, its options and the config's `statistics`
     method: str
     options: dict[str, Any]
+    role: str = ""  # the method's, kept so that its results can be read without it
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,4 @@ class Outcome:
     scales: Scales | None = None  # None where no data were drawn
     truth: Array | None = None
     names: tuple[str, ...] | None = None
+    training: Any = None  # of observed data: what prediction needs of their table

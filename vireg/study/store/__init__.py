@@ -15,7 +15,7 @@ from pathlib import Path
 from vireg.errors import InputError
 from vireg.study.records import Run
 from vireg.study.store import hdf5, ledger, parts, sharing
-from vireg.study.store.ledger import ARRAYS, Ledger
+from vireg.study.store.ledger import ARRAYS, SUMMARIES, Ledger
 from vireg.study.store.packing import Packer, unpack
 from vireg.study.store.stored import Stored
 
@@ -29,15 +29,17 @@ def read(paths: Iterable[str | Path], runs: Iterable[Run] | None = None) -> Stor
     )
 
 
-def load(paths: Sequence[Path], arrays_of: set[str] | frozenset[str] = frozenset()) -> Ledger:
-    """The records of the results files and their parts, with the arrays of the named runs."""
+def load(
+    paths: Sequence[Path], arrays_of: set[str] | frozenset[str] = frozenset(), kinds: Sequence[str] = SUMMARIES
+) -> Ledger:
+    """The records of the results files and their parts, with these kinds of arrays for the named runs."""
     ledgers = []
     for path in paths:
         unmerged = ledger.from_records(
-            record | {name: unpack(record[name], numbers) for name in ARRAYS if record["run"] in arrays_of}
+            record | {name: unpack(record[name], numbers) for name in kinds if record["run"] in arrays_of}
             for record, numbers in parts.load(parts.listed(parts.folder(path)))
         )
-        ledgers += [hdf5.read(path, arrays_of), unmerged]
+        ledgers += [hdf5.read(path, arrays_of, kinds), unmerged]
     return ledger.combine(ledgers)
 
 

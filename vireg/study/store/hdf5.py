@@ -5,7 +5,7 @@ netCDF. A file is written once and never changed: `store` replaces it whole.
 """
 
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,10 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.store.draft import Draft
-from vireg.study.store.ledger import ARRAYS, JSON, TEXT, TYPES, Ledger
+from vireg.study.store.ledger import ADDED, JSON, SUMMARIES, TEXT, TYPES, Ledger
 from vireg.study.store.packing import unpack
 
-FORMAT, VERSION = "vireg results", 1
+FORMAT, VERSION = "vireg results", 2
 MATRICES = ("column", "statistic")
 CHUNK = 4096
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # netCDF's own mark
@@ -34,8 +34,10 @@ def opened(path: Path) -> Iterator[h5py.File]:
         with path.open("rb") as stream, h5py.File(stream) as file:
             if str(file.attrs.get("format")) != FORMAT:
                 raise InputError(f"{path} is an HDF5 file, but not a vireg results file. Name another file.")
-            if str(version := file.attrs["format_version"]) != str(VERSION):
-                raise InputError(f"{path} has format version {version}; this vireg reads {VERSION}. Upgrade vireg.")
+            if str(version := file.attrs["format_version"]) not in map(str, range(1, VERSION + 1)):
+                raise InputError(
+                    f"{path} has format version {version}; this vireg reads up to {VERSION}. Upgrade vireg."
+                )
             yield file
     except InputError:
         raise
@@ -45,19 +47,21 @@ def opened(path: Path) -> Iterator[h5py.File]:
         raise InputError(f"{path} is not a vireg results file, or is damaged. Name another file.") from error
 
 
-def read(path: Path, arrays_of: set[str] | frozenset[str] = frozenset()) -> Ledger:
-    """The file's records, with the arrays of the named runs."""
+def read(path: Path, arrays_of: set[str] | frozenset[str] = frozenset(), kinds: Sequence[str] = SUMMARIES) -> Ledger:
+    """The file's records, with these kinds of arrays for the named runs."""
     with opened(path) as file:
-        ledger = {name: _values(file[name]) for name in TYPES}
-        for name in JSON:
+        lacking = ADDED if file.attrs["format_version"] == 1 else {}
+        ledger = {name: _values(file[name]) for name in TYPES if name not in lacking}
+        for name in ledger.keys() & JSON:
             ledger[name] = _values(file[f"{name}_json"])[ledger[name]]
+        ledger |= {name: np.full(len(ledger["run"]), value, object) for name, value in lacking.items()}
         for name in MATRICES:
             columns = zip(_values(file[name]), _values(file[f"{name}_values"]).T, strict=True)
             ledger |= {f"{name}:{label}": column for label, column in columns}
         numbers = file["numbers"]
         for row, run in enumerate(ledger["run"]):
             if run in arrays_of:
-                for name in ARRAYS:
+                for name in kinds:
                     ledger[name][row] = unpack(ledger[name][row], numbers)
         return ledger
 

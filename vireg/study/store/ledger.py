@@ -17,29 +17,35 @@ from vireg.methods.result import Result
 from vireg.model.arrays import Array
 from vireg.model.scales import Scales
 from vireg.study.records import Outcome, Run
+from vireg.study.store.packing import flatten_draws, flatten_fields
 
 Record = dict[str, Any]
 # Equal-length columns. A method's further numbers are under "column:NAME" and "statistic:NAME".
 Ledger = dict[str, Array]
 
 PENDING = "pending"
-TEXT = ("run", "task", "method", "response", "status", "note")
-JSON = ("config", "swept", "options", "names", "versions")  # long, and shared by many records
-ARRAYS = ("coefficients", "arrays")  # arrays by name; or, until they are loaded, where the file keeps them
+TEXT = ("run", "task", "method", "role", "response", "status", "note", "traceback")
+JSON = ("config", "swept", "options", "names", "versions", "notes", "training")  # long, and shared by many records
+# Arrays by name; or, until they are loaded, where the file keeps them.
+SUMMARIES = ("coefficients", "arrays", "training_arrays")
+ARRAYS = (*SUMMARIES, "draws")
 NUMBERS = ("asked", "value", "se", "seconds", *Scales._fields)
 TYPES = dict.fromkeys(TEXT + JSON + ARRAYS, object) | dict.fromkeys(NUMBERS, float) | {"replicate": np.int64}
 REQUEST = ("asked", "config", "swept")  # these follow the latest request; all else stays with the result
+# What format version 2 added, as it is for a record of version 1.
+ADDED = {"role": "", "traceback": "", "notes": "[]", "training": "null", "training_arrays": "{}", "draws": "{}"}
 
 
 def requested(runs: Iterable[Run], asked: float) -> Ledger:
     """The pending records of a command that began at the time `asked`."""
     unanswered = {"status": PENDING, "note": "", "names": "null", "versions": "{}"} | dict.fromkeys(ARRAYS, "{}")
-    return from_records(request | unanswered for run in runs for request in _requests(run, asked))
+    return from_records(ADDED | request | unanswered for run in runs for request in _requests(run, asked))
 
 
 def answered(run: Run, outcome: Outcome, asked: float, versions: str) -> list[Record]:
     """The records of those of the run's tasks that the outcome answers."""
     shared: Record = {"names": json.dumps(outcome.names), "versions": versions}
+    shared["training"], shared["training_arrays"] = flatten_fields(outcome.training)
     if outcome.scales is not None:
         shared |= {name: float(value) for name, value in outcome.scales._asdict().items()}
     requests = (request for request in _requests(run, asked) if request["task"] in outcome.results)
@@ -104,7 +110,12 @@ def _requests(run: Run, asked: float) -> Iterator[Record]:
     shared |= {"config": once(json.dumps(run.config)), "swept": once(json.dumps(run.swept))}
     shared |= {name: run.config[name] for name in ("p", "n", "sigma2") if isinstance(run.config.get(name), int | float)}
     for task in run.tasks:
-        yield shared | {"task": task.key, "method": task.method, "options": once(json.dumps(task.options))}
+        yield shared | {
+            "task": task.key,
+            "method": task.method,
+            "role": task.role,
+            "options": once(json.dumps(task.options)),
+        }
 
 
 def _answer(result: Result, truth: Array | None) -> Record:
@@ -114,8 +125,11 @@ def _answer(result: Result, truth: Array | None) -> Record:
     return {name: float(value) for name, value in numbers.items()} | {
         "status": result.status,
         "note": result.note,
+        "notes": once(json.dumps(list(result.notes))),
+        "traceback": result.traceback,
         "coefficients": result.coefficients | ({} if truth is None else {"truth": truth}),
         "arrays": result.arrays,
+        "draws": flatten_draws(result.draws),
     }
 
 

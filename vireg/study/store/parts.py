@@ -17,7 +17,7 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.store import sharing
-from vireg.study.store.ledger import ARRAYS, JSON, Record, once
+from vireg.study.store.ledger import ADDED, ARRAYS, JSON, Record, once
 from vireg.study.store.packing import Packer
 
 
@@ -59,7 +59,7 @@ def load(paths: list[Path]) -> Iterator[tuple[Record, Array]]:
             content = path.read_bytes()
             if content[:8] == _checksum(body := content[8:]):
                 header, _, numbers = body.partition(b"\n")
-                for record in json.loads(header):
+                for record in (ADDED | each for each in json.loads(header)):
                     yield record | {name: once(record[name]) for name in JSON}, np.frombuffer(numbers, "<f8")
 
 
