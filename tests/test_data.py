@@ -3,7 +3,6 @@
 import itertools
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -157,8 +156,8 @@ def test_a_response_is_never_imputed(read, frame):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({}, r"row 2, column `site`: `north`.*add site to `drop`"),
-        ({"covariates": "site"}, "Code it as numbers"),
+        ({}, r"row 2, column `site`: `north`.*Add site to `factors`.*or else to `drop`"),
+        ({"covariates": "site"}, "Add site to `factors`"),
         ({"drop": ["site", "y"]}, "`y` is under both"),
         ({"drop": ["site", "a", "b", "c", "age"]}, "no column left"),
         ({"drop": "site", "response": None}, "which column is y"),
@@ -260,13 +259,6 @@ def test_keys_that_statistics_cannot_obey_are_refused(read_arrays):
         read_arrays(GOOD, standardize=True)
 
 
-def test_a_workbook_is_told_from_arrays(tmp_path):
-    with zipfile.ZipFile(tmp_path / "a.xlsx", "w") as book:
-        book.writestr("xl/workbook.xml", "")
-    with pytest.raises(InputError, match="Save the table as CSV"):
-        read_data(DataSource(file="a.xlsx", response="y"), tmp_path)
-
-
 def test_statistics_without_yty_give_gaps_but_no_evidence(tmp_path, read_arrays):
     observed = read_arrays({"xtx": [[1, 0.5], [0.5, 1]], "xty": [1, 2], "n": 9})
     assert "no yty" in observed.account[-1]
@@ -365,7 +357,6 @@ def test_slips_in_python(frame):
     for x, keys, message in [
         (table, {}, "`y` is the response itself"),
         (table.to_numpy(), {}, "`x3` is the response itself"),
-        (table.assign(y=pd.Categorical(frame.age)), {}, "`y` is categorical"),
         (table.to_numpy(), {"covariates": [0]}, "counted from 1, and called x1"),
     ]:
         with pytest.raises(InputError, match=message):

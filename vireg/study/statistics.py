@@ -1,6 +1,6 @@
 """What XᵀX, Xᵀy and yᵀy show: whether some X and y could have given them, flipped signs, and the residual variance."""
 
-from contextlib import suppress
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -15,6 +15,7 @@ ROUNDING = 1e-12  # a residual this much smaller than its column is zero
 RELATIVE_ROUNDING, DECIMALS = 1e-5, 6
 COARSEST = 1e-3  # the error of correlations kept to three decimals, which is the most that is made up for
 FLIP_COLUMNS, FLIP_SHRINKAGE = 1000, 0.01  # flips are sought among the largest z-scores, with R made invertible
+FLIP_Z = 2  # the sign of a smaller z-score hardly matters
 FLIP_LOG_RATIO = 12  # a single z-score must be 4.9 standard deviations out to gain as much
 
 
@@ -32,43 +33,62 @@ def checked(xtx: Array, xty: Array, n: float, yty: float, names: tuple[str, ...]
     if (skew := np.abs(xtx - xtx.T) > np.outer(np.sqrt(slack), np.sqrt(slack))).any():
         i, j = np.unravel_index(skew.argmax(), skew.shape)
         raise InputError(f"xtx is not symmetric: [{i}, {j}] is {xtx[i, j]:g} and [{j}, {i}] is {xtx[j, i]:g}.", "file")
-    xtx, root = _definite((xtx + xtx.T) / 2, slack * np.sqrt(p), account)  # errors ε move the eigenvalues by ε√p
+    xtx, slack = _definite((xtx + xtx.T) / 2, slack * np.sqrt(p), account)  # errors ε move the eigenvalues by ε√p
     data = Data.from_statistics(xtx, xty, int(n), yty, names)
     if np.isnan(yty):
         account.append("There is no yty, so gaps are given but `log_evidence` is not.")
         return data
-    account += flips(data, yty / n or 1.0)
-    if (explained := np.sum(np.linalg.solve(root, xty) ** 2)) > yty * (1 + RELATIVE_ROUNDING) + absolute:
-        message = f"yty is {yty:.6g}, but xtx and xty imply at least {explained:.6g}. Look for flipped alleles or signs"
+    account += flip_warnings(data, yty / n or 1.0)
+    if (least := explained(xtx + np.diag(slack), xty)) > yty * (1 + RELATIVE_ROUNDING) + absolute:
+        message = f"yty is {yty:.6g}, but xtx and xty imply at least {least:.6g}. Look for flipped alleles or signs"
         raise InputError(" ".join([f"{message}, and compute all three from the same rows.", *account]), "file")
     return data
 
 
+def explained(xtx: Array, xty: Array) -> float:
+    """The sum of squares that X explains, or infinity if XᵀX, which is overwritten, is not positive definite."""
+    from scipy import linalg
+
+    try:
+        root = linalg.cholesky(xtx.T, lower=True, overwrite_a=True, check_finite=False)
+    except linalg.LinAlgError:
+        return np.inf
+    return float(np.sum(linalg.solve_triangular(root, xty, lower=True, check_finite=False) ** 2))
+
+
 def _definite(xtx: Array, slack: Array, account: list[str]) -> tuple[Array, Array]:
-    """XᵀX, with its correlations shrunk as far as their rounding needs, and its Cholesky factor with some slack."""
+    """XᵀX, with its correlations shrunk as far as their rounding needs, and the slack that its diagonal still needs."""
     diagonal, least = np.diag(xtx.diagonal()), RELATIVE_ROUNDING * np.sqrt(len(xtx))
     for share in [0.0, *np.geomspace(2 * least, least * COARSEST / RELATIVE_ROUNDING, 7)]:
-        shrunk = xtx + share * (diagonal - xtx)
-        with suppress(np.linalg.LinAlgError):
-            root = np.linalg.cholesky(shrunk + np.diag(np.where(share * xtx.diagonal(), 0, slack)))
+        shrunk, spare = xtx + share * (diagonal - xtx), np.where(share * xtx.diagonal(), 0, slack)
+        if explained(shrunk + np.diag(spare), np.zeros(len(xtx))) == 0:
             account += [f"Shrank xtx's correlations by {share:.2g}, to make up for their rounding."] if share else []
-            return shrunk, root
+            return shrunk, spare
     smallest = f"xtx has the eigenvalue {np.linalg.eigvalsh(xtx)[0]:.3g}, so it is not XᵀX for any X."
     raise InputError(f"{smallest} Compute it from the same rows for all columns, and keep more decimals.", "file")
 
 
-def flips(data: Data, noise: float) -> list[str]:
-    """A warning, if z ~ N(0, R) is far likelier with some signs changed (Zou et al., 2022)."""
+def flipped(data: Data, noise: float) -> list[int]:
+    """The columns whose signs, if changed, make z ~ N(0, R) far likelier (Zou et al., 2022)."""
     z = data.xty / np.sqrt(np.maximum(data.diagonal * noise, 1e-300))
-    top = np.argsort(-np.abs(z))[: min(FLIP_COLUMNS, np.count_nonzero(z))]
-    z, lengths, flipped = z[top], np.sqrt(data.diagonal[top]), []
-    r = data.gram.dense()[np.ix_(top, top)] / np.outer(lengths, lengths)
+    top = np.argsort(-np.abs(z))[: min(FLIP_COLUMNS, np.count_nonzero(np.abs(z) > FLIP_Z))]
+    z, lengths, changed = z[top], np.sqrt(data.diagonal[top]), np.zeros(len(top), dtype=bool)
+    r = data.gram.square(top) / np.outer(lengths, lengths)
     precision = np.linalg.inv((1 - FLIP_SHRINKAGE) * r + np.eye(len(top)))
     while len(z) and (gains := 2 * z * (precision @ z - precision.diagonal() * z)).max() > FLIP_LOG_RATIO:
-        z[j := gains.argmax()] *= -1
-        flipped.append(data.names[top[j]] if data.names else f"x{top[j] + 1}")
+        j = gains.argmax()
+        z[j], changed[j] = -z[j], not changed[j]
+    return top[changed].tolist()
+
+
+def flip_warning(names: Sequence[str] | Array) -> str:
     readings = "Either an allele or sign is flipped, which you must correct, or neighbours have opposite effects."
-    return [f"Warning: {some(flipped)}: the sign is against that of correlated columns. {readings}"] if flipped else []
+    return f"Warning: {some(names)}: the sign is against that of correlated columns. {readings}"
+
+
+def flip_warnings(data: Data, noise: float) -> list[str]:
+    names = [data.names[j] if data.names else f"x{j + 1}" for j in flipped(data, noise)]
+    return [flip_warning(names)] if names else []
 
 
 def residual_variance(data: Data, arrays: tuple[Array, Array] | None, rounding: float) -> float:

@@ -2,23 +2,20 @@
 
 from collections.abc import Collection, Iterable
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
+from vireg.study.data.files.tables import Table
 from vireg.study.phrases import plural, some
-
-if TYPE_CHECKING:  # pandas is not imported for arrays
-    from vireg.study.data.tables import Table
 
 DROP_ROWS = "`incomplete: drop` leaves such rows out."
 ROW_NAMES = "row names"
 JOIN = "Give both tables the same ids and name them, as in `id: [FID, IID]`; or, if the order is right, remove the ids."
 
 
-def by_labels(table: "Table", responses: "Table", partly: bool, account: list[str]) -> tuple[Array, Array]:
+def by_labels(table: Table, responses: Table, partly: bool, account: list[str]) -> tuple[Array, Array]:
     """The positions of the rows that the two tables share, which must be all of them unless `partly`."""
     here, there = table.places(), responses.places()
     unmatched = " and ".join(
@@ -34,13 +31,13 @@ def by_labels(table: "Table", responses: "Table", partly: bool, account: list[st
     return np.array([here[label] for label in shared]), np.array([there[label] for label in shared])
 
 
-def share_labels(table: "Table", responses: "Table") -> bool:
+def share_labels(table: Table, responses: Table) -> bool:
     """Whether their row names overlap, yet are not the same row for row."""
     left, right = table.labels, responses.labels
     return left is not None and right is not None and not (set(left).isdisjoint(right) or np.array_equal(left, right))
 
 
-def check_order(table: "Table", responses: "Table", used: Collection[str]) -> None:
+def check_order(table: Table, responses: Table, used: Collection[str]) -> None:
     """Refuse to pair rows in order, unless whatever could be an id in both tables agrees row for row."""
     if len(responses.frame) != len(table.frame):
         counts = f"{table.source} has {plural(len(table.frame), 'row')} and {responses.source} has"
@@ -73,7 +70,7 @@ def check_order(table: "Table", responses: "Table", used: Collection[str]) -> No
             )
 
 
-def _possible_ids(table: "Table", used: Collection[str]) -> dict[str, Array]:
+def _possible_ids(table: Table, used: Collection[str]) -> dict[str, Array]:
     """Columns of words or whole numbers that are unused or never repeat, and row names other than a count in order."""
     frame, labels = table.frame, table.labels
     discrete = [name for name, dtype in frame.dtypes.items() if dtype.kind != "f"]

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vireg.errors import InputError
-from vireg.study.data import delimited
-from vireg.study.data.cells import decimal_mark, is_number, is_text
-from vireg.study.data.delimited import SEPARATORS, Row, TextKeys
+from vireg.study.data.files import delimited
+from vireg.study.data.files.cells import decimal_mark, is_number, is_text
+from vireg.study.data.files.delimited import SEPARATORS, Row, TextKeys
 from vireg.study.phrases import some
 
 # The sample ends with this many lines that hold something, or with this many characters once it has a few lines.

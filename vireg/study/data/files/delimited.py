@@ -23,7 +23,7 @@ SEPARATORS = {"tab": "\t", "semicolon": ";", "comma": ",", "bar": "|", "space": 
 DECIMALS = {"point": ".", "comma": ","}
 MAX_LINE = 50_000_000  # characters
 MAX_SKIP = 1_000_000
-PACKED = {b"PAR1": "Parquet", b"\xd0\xcf\x11\xe0": "Excel", b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5": "zstd"}
+PACKED = {b"BZh9": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5": "zstd"}
 
 Row = tuple[int, list[str]]
 
@@ -61,6 +61,7 @@ class TextKeys(Section):
     skip: Skip = 0
     header: bool | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    sheet: Annotated[str, BeforeValidator(str)] | None = None  # of a workbook
 
     @property
     def skipped(self) -> Collection[int]:
@@ -72,7 +73,7 @@ class TextKeys(Section):
 
 
 def first_bytes(path: Path) -> bytes:
-    """Enough to tell gzip, .npy and .npz from text, whatever the file is called."""
+    """Enough to tell each format from the others, whatever the file is called."""
     try:
         with path.open("rb") as file:
             return file.read(6)

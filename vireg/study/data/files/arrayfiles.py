@@ -9,12 +9,19 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.study.data.delimited import first_bytes
+from vireg.study.data.files.delimited import first_bytes
 from vireg.study.memory import require_memory
 
 
 def is_numpy(path: Path) -> bool:
-    return first_bytes(path).startswith((b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06"))
+    """An .npz is a zip archive, as a workbook is, but holds nothing else than arrays."""
+    if not first_bytes(path).startswith(b"PK"):
+        return first_bytes(path) == b"\x93NUMPY"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(name.endswith(".npy") for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
 
 
 def load(path: Path) -> dict[str, Array]:
@@ -24,10 +31,7 @@ def load(path: Path) -> dict[str, Array]:
             loaded = np.load(file, allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return {"x": loaded}
-            members = loaded.zip.infolist()
-            if not all(member.filename.endswith(".npy") for member in members):
-                raise InputError(f"{path.name} is a workbook or a zip archive. Save the table as CSV.", "file")
-            require_memory(sum(member.file_size for member in members), f"reading {path.name}", "file")
+            require_memory(sum(member.file_size for member in loaded.zip.infolist()), f"reading {path.name}", "file")
             if len({name.lower() for name in loaded}) < len(loaded):
                 raise InputError(f"{path.name} has arrays whose names differ only in case. Rename them.", "file")
             return {name.lower(): array for name, array in loaded.items()}

@@ -1,0 +1,148 @@
+"""A table from a file of any format, which is told by its first bytes and read by that format's own library."""
+
+import csv
+import importlib
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vireg.errors import InputError
+from vireg.study.data.files.delimited import TextKeys, first_bytes
+from vireg.study.data.files.tables import BYTES_A_CELL, Table, folded, from_frame
+from vireg.study.data.files.text import read_text
+from vireg.study.memory import require_memory
+from vireg.study.phrases import plural, some
+
+WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx, .xlsb and .ods; .xls
+PARQUET, BED = b"PAR1", b"\x6c\x1b\x01"
+
+
+def open_table(
+    path: Path,
+    keys: TextKeys,
+    prefix: str,
+    wanted: Collection[str] = (),
+    ids: Sequence[str] = (),
+    factors: Collection[str] = (),
+) -> Table:
+    """`wanted` are the columns that the config names. Columns without names are PREFIX1, PREFIX2 and so on."""
+    start = first_bytes(path)
+    if start.startswith(WORKBOOKS):
+        with _sheet_as_text(path, keys.sheet, wanted) as (text, sheet):
+            keys = keys.model_copy(update={"separator": ",", "encoding": "utf-8"})
+            table = read_text(text, keys, prefix, wanted, ids, factors)
+        table.account[0] = table.account[0].replace("comma-separated", f"sheet {sheet}")
+        return table
+    if start.startswith((PARQUET, BED)):
+        table = from_frame(path.name, _parquet(path) if start.startswith(PARQUET) else _bed(path))
+        table.account.insert(0, f"{path.name}: {plural(len(table.frame), 'row')} and {table.frame.shape[1]:,} columns.")
+        return table
+    return read_text(path, keys, prefix, wanted, ids, factors)
+
+
+@contextmanager
+def without_keys() -> Iterator[None]:
+    """For a file whose layout cannot be set."""
+    try:
+        yield
+    except InputError as error:
+        remedy = " Those keys are for `data` only: save this file as plain CSV in UTF-8, with a header."
+        raise InputError(str(error) + (remedy if error.key in TextKeys.model_fields else "")) from None
+
+
+@contextmanager
+def blamed_on(key: str, file: str) -> Iterator[None]:
+    """For a further file, whose layout is set under its own key."""
+    try:
+        yield
+    except InputError as error:
+        remedy = f" For this file, write it as `{key}: {{file: {file}, {error.key}: …}}`."
+        raise InputError(str(error) + (remedy if error.key in TextKeys.model_fields else ""), key) from None
+
+
+def _extra(module: str, extra: str, path: Path) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(f"reading {path.name} needs an extra: pip install 'vireg[{extra}]'.", "file") from None
+
+
+@contextmanager
+def _sheet_as_text(path: Path, name: str | None, wanted: Collection[str]) -> Iterator[tuple[Path, str]]:
+    """A sheet saved as CSV, since people lay out both alike: with titles, empty rows and numbers typed as text."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            book = CalamineWorkbook.from_filelike(file)
+        if name is not None and name not in book.sheet_names:
+            raise InputError(f"{path.name} has no sheet `{name}`. It has {some(book.sheet_names, 10)}.", "sheet")
+        names = book.sheet_names if name is None else [name]
+        loaded = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        sheets = {sheet.name: sheet.to_python(skip_empty_area=False) for sheet in loaded}
+    except CalamineError as error:
+        cause = f"{path.name} is a zip archive of other things, or is damaged or cut short ({error})."
+        raise InputError(f"{cause} Save the table as CSV, or save it again with no password.", "file") from None
+    name = _choose_sheet(sheets, wanted, path.name)
+    with TemporaryDirectory() as folder:
+        with (text := Path(folder, path.name)).open("w", encoding="utf-8", newline="") as out:
+            csv.writer(out).writerows(map(_as_typed, row) for row in sheets[name])
+        yield text, name
+
+
+def _as_typed(cell: Any) -> Any:
+    """A workbook holds whole numbers, such as ids, as floats."""
+    return int(cell) if type(cell) is float and cell.is_integer() and abs(cell) < 2**53 else cell
+
+
+def _choose_sheet(sheets: dict[str, list[list[Any]]], wanted: Collection[str], source: str) -> str:
+    """The one that has most of the wanted names, and some numbers."""
+
+    def merit(rows: list[list[Any]]) -> tuple[bool, int]:
+        words = {folded(cell) for row in rows for cell in row if type(cell) is str}
+        numbers = any(type(cell) in (int, float) for row in rows for cell in row)
+        return numbers, len(words & set(map(folded, wanted)))
+
+    merits = {name: merit(rows) if len(sheets) > 1 else (True, 0) for name, rows in sheets.items()}
+    best = [name for name in sheets if merits[name] == max(merits.values())]
+    if len(best) != 1:
+        raise InputError(f"{source} has the sheets {some(best, 10)}. Name one in `sheet`.", "sheet")
+    return best[0]
+
+
+def _parquet(path: Path) -> pd.DataFrame:
+    parquet = _extra("pyarrow.parquet", "parquet", path)
+    try:
+        with parquet.ParquetFile(path) as file:
+            cells = file.metadata.num_rows * file.metadata.num_columns
+            require_memory(cells * BYTES_A_CELL, f"reading {path.name}", "file")
+            return file.read(use_threads=False).to_pandas(use_threads=False)
+    except InputError:
+        raise
+    except (ValueError, OSError, NotImplementedError) as error:
+        raise InputError(f"{path.name} is damaged or cut short ({error}). Copy or save it again.", "file") from None
+
+
+def _bed(path: Path) -> pd.DataFrame:
+    """The table that `plink --recode A` writes. A variant's name ends in the allele that is counted."""
+    reader = _extra("bed_reader", "plink", path)
+    try:
+        with reader.open_bed(path, count_A1=True, num_threads=1) as bed:
+            require_memory(bed.iid_count * bed.sid_count * BYTES_A_CELL / 2, f"reading {path.name}", "file")
+            people = {"FID": bed.fid, "IID": bed.iid, "PAT": bed.father, "MAT": bed.mother}
+            people |= {"SEX": np.where(bed.sex == 0, np.nan, bed.sex), "PHENOTYPE": bed.pheno}
+            variants = zip(bed.sid, bed.chromosome, bed.bp_position, bed.allele_1, strict=True)
+            names = [f"{f'{where}:{at}' if name == '.' else name}_{allele}" for name, where, at, allele in variants]
+            counts = pd.DataFrame(bed.read(dtype="float32"), columns=names, copy=False)
+    except InputError:
+        raise
+    except (ValueError, OSError) as error:
+        remedy = "It needs its own .bim and .fam beside it, under the same name."
+        raise InputError(f"{path.name} cannot be read ({error}). {remedy}", "file") from None
+    frame = pd.concat([pd.DataFrame(people), counts], axis=1)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))

@@ -1,0 +1,240 @@
+"""z-scores and a correlation (LD) matrix R as a regression on standardized columns and a standardized response.
+
+A z-score gives its column's correlation with y, r = z/√(z² + n − 2). So XᵀX = nR, Xᵀy = nr and yᵀy = n, and n − 1 rows
+remain (Zou et al., 2022). R is replaced by (1 − s)R + sI. If R is the study's own, s only makes up for rounding. If it
+is from a panel of other people, s also covers the difference between the two samples.
+
+Even so, with a panel's R the columns together may seem to explain more than all of y, and then no σ² fits. So rows of
+pure noise are added, in which X is zero. They leave the likelihood of β as it was, and hold σ² near 1.
+"""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.model.arrays import Array
+from vireg.model.problem import Data
+from vireg.study import statistics
+from vireg.study.data import keys
+from vireg.study.data.files import arrayfiles, matrices
+from vireg.study.data.files.formats import blamed_on, open_table
+from vireg.study.data.files.tables import Table
+from vireg.study.data.keys import DataSource, File
+from vireg.study.data.observed import Observed, digest
+from vireg.study.data.training import Origin, Training
+from vireg.study.phrases import plural, some
+
+NOT_FOR_SCORES = ["response", "response_file", "response_skip", "event", "covariates", "factors", "impute"]
+ENTRY_ROUNDING = 1.5e-3  # a correlation kept to three decimals may differ by this much from its mirror image, or from 1
+OWN_SHRINKAGES = 1e-8 * 4.0 ** np.arange(12)  # up to 0.04, which covers three decimals and some missing genotypes
+UNNOTICED = 1e-6  # a shrinkage that is not worth a line
+# With a panel, s = this × (1/n + 1/ld_n). On real genotypes that were split into a study and a panel, in three
+# proportions, the z-scores were likeliest under their true effects at 2 to 20, and from 10 on no allele seemed flipped.
+PANEL_PEOPLE = 10
+MOST_SHRINKAGE = 0.5
+MOST_EXPLAINED = 0.5  # of yᵀy, once rows of noise are added
+
+
+class Variants(NamedTuple):
+    names: Array
+    z: Array
+    scales: Array  # a column's standard deviation over y's, if the standard errors show it
+
+
+def read_scores(source: DataSource, folder: Path) -> Observed:
+    _check_keys(source)
+    n, wanted = source.n or 0, [name for name in (source.z, source.beta, source.se, *source.ids) if name]
+    table = open_table(source.path(folder), source, "x", wanted, source.ids)
+    variants, account = _variants(table, source, n), table.account
+    ld_file = keys.as_file(source.ld)
+    with blamed_on("ld", ld_file.file):
+        ld, ld_names = _read_ld(ld_file, folder)
+        places = _match(table, variants.names, ld_names, len(ld), ld_file, account)
+    usable = _usable(variants, places, ld, source, ld_file, account)
+    variants, ld = _among(variants, usable), _checked(ld, places[usable], variants.names[usable], account)
+    account.append(f"{plural(len(ld), 'z-score')} of {n:,} people; X and y are taken to have variance 1.")
+
+    if source.ld_n == "same":
+        variants, data = _with_own_ld(variants, ld, n, account)
+    else:
+        data = _with_panel(variants, ld, n, source.ld_n, account)
+    origin = replace(Origin.of_matrix(None, 0), response="the trait")
+    contents = digest(response := digest("scores", data.n, variants.z), data.gram.dense(), data.names)
+    return Observed(data, account, contents, response, Training.unadjusted(origin, variants.scales))
+
+
+def _check_keys(source: DataSource) -> None:
+    keys.refuse(source, NOT_FOR_SCORES, "this is a table of z-scores")
+    if keys.given(source, ["z", "beta", "se"]) not in (["z"], ["beta", "se"]):
+        raise InputError("name the column of z-scores in `z`, or else two columns in `beta` and `se`.", "z")
+    needs = {
+        "ld": "the file of the variables' correlations",
+        "n": "the number of people in the study",
+        "ld_n": "`same` if the correlations are of the study's own people, or else the size of the reference panel",
+    }
+    for key in (key for key in needs if getattr(source, key) is None):
+        raise InputError(f"z-scores need `{key}`: {needs[key]}.", key)
+
+
+def _variants(table: Table, source: DataSource, n: int) -> Variants:
+    def column(name: str | None, key: str) -> Array:
+        return table.numbers(table.find(name or "", key), key, "Name a column of numbers.")
+
+    if source.ids:
+        table.label([table.find(name, "id") for name in source.ids])
+    names = np.array(list(table.places()) or [f"x{j}" for j in range(1, len(table.frame) + 1)], dtype=object)
+    if source.z:
+        return Variants(names, column(source.z, "z"), np.ones(len(names)))
+    beta, se = column(source.beta, "beta"), column(source.se, "se")
+    for at in np.flatnonzero(se <= 0).tolist():
+        raise InputError(f"{table.place(at, source.se or '')} is {se[at]:g}, and must be positive or missing.", "se")
+    return Variants(names, beta / se, 1 / (se * np.sqrt((beta / se) ** 2 + n - 2)))
+
+
+def _read_ld(file: File, folder: Path) -> tuple[Array, list[str] | None]:
+    """Rows' names come before columns', which R rewrites."""
+    path, labels = file.path(folder), None
+    if arrayfiles.is_numpy(path):
+        ld, names = matrices.from_arrays(path, missing=True)
+    else:
+        table = open_table(path, file, "x")
+        (ld, names), labels = matrices.from_table(table), table.labels
+    if ld.shape[0] != ld.shape[1]:
+        shape = f"{path.name} has {plural(ld.shape[0], 'row')} and {plural(ld.shape[1], 'column')}"
+        raise InputError(f"{shape}. It must be a square matrix, as from `plink --r square`.", "file")
+    return ld, next((list(own) for own in (labels, names) if own is not None and not _numbered(list(own))), None)
+
+
+def _numbered(names: list[str]) -> bool:
+    """Whether they only count, as R's V1, V2, … and pandas' 0, 1, … do."""
+    numbers = [re.sub("^[VXx]", "", name) for name in names]
+    return any(numbers == [str(j) for j in range(start, start + len(names))] for start in (0, 1))
+
+
+def _match(table: Table, names: Array, ld_names: list[str] | None, size: int, file: File, account: list[str]) -> Array:
+    """Each variant's row in the LD matrix, or −1 if it has none."""
+    if ld_names is None:
+        if size != len(names):
+            counts = f"{file.file} has {plural(size, 'row')} and {table.source} has {len(names):,}"
+            raise InputError(f"{counts}. Give the same variants in the same order, or name the matrix's columns.")
+        account.append(f"{file.file} has no names, so its rows are taken to be in the order of {table.source}.")
+        return np.arange(size)
+    rows = {name: i for i, name in enumerate(ld_names)}
+    if len(rows) < size:
+        raise InputError(f"{file.file} has the name `{next(a for i, a in enumerate(ld_names) if rows[a] != i)}` twice.")
+    places = np.array([rows.get(name, -1) for name in names])
+    if not (found := int(np.sum(places >= 0))):
+        own = f"{table.source}'s are {some(names, 3)}" if table.labels is not None else f"{table.source} has none"
+        raise InputError(f"{file.file} has the names {some(ld_names, 3)}, and {own}. Name their column in `id`.")
+    account.append(f"Matched {found:,} of {file.file}'s {plural(size, 'variable')} by name.")
+    return places
+
+
+def _usable(variants: Variants, places: Array, ld: Array, source: DataSource, file: File, account: list[str]) -> Array:
+    """Which variants are not dropped, and have a z-score and correlations."""
+    if unknown := [name for name in source.drop if name not in variants.names]:
+        raise InputError(
+            f"no variable is called {some(unknown)}. With z-scores, `drop` names rows by their id.", "drop"
+        )
+    usable = ~np.isin(variants.names, source.drop)
+    undefined = np.isnan(ld.diagonal()) | (np.isnan(ld).sum(axis=0) >= max(len(ld) - 1, 1))  # as for a constant column
+    lacks = {"no z-score": np.isnan(variants.z), f"no correlations in {file.file}": (places < 0) | undefined[places]}
+    for lack, lacking in lacks.items():
+        if len(names := variants.names[usable & lacking]):
+            which = f"{plural(len(names), 'variable')} with {lack}: {some(names)}."
+            if source.incomplete == "refuse":
+                raise InputError(f"found {which} `incomplete: drop` leaves them out.", "incomplete")
+            account.append(f"Left out {which}")
+        usable &= ~lacking
+    if not usable.any():
+        raise InputError("no variable is left that has both a z-score and correlations.", "file")
+    return usable
+
+
+def _among(variants: Variants, kept: Array) -> Variants:
+    return Variants(*(field[kept] for field in variants))
+
+
+def _checked(ld: Array, places: Array, names: Array, account: list[str]) -> Array:
+    """The correlations among these variants, exactly symmetric."""
+    ld = ld.take(places, 0).take(places, 1)
+
+    def refuse(faulty: Array, fault: str) -> None:
+        if faulty.any():
+            i, j = np.unravel_index(faulty.argmax(), faulty.shape)
+            raise InputError(f"the correlation of {names[i]} and {names[j]} is {ld[i, j]:g}{fault}", "ld")
+
+    refuse(np.isnan(ld), ". Fill it in, or `drop` one of them.")
+    refuse(np.diag(np.abs(ld.diagonal() - 1) > ENTRY_ROUNDING), ", not 1. Give correlations, not covariances.")
+    refuse(np.abs(ld) > 1 + ENTRY_ROUNDING, ", which no correlation can be.")
+    refuse(np.abs(ld - ld.T) > ENTRY_ROUNDING, ", and another number the other way round. Give the whole matrix.")
+    if len(ld) >= 10 and ld.min() >= 0 and np.count_nonzero(ld) > ld.size / 2:
+        account.append("Warning: no correlation in `ld` is negative. It must hold r, and not r².")
+    ld += ld.T
+    ld /= 2
+    np.fill_diagonal(ld, 1.0)
+    return ld
+
+
+def _with_own_ld(variants: Variants, ld: Array, n: int, account: list[str]) -> tuple[Variants, Data]:
+    """A variant that looks flipped is kept, unless no data could give its z-score beside the others."""
+    flipped = statistics.flipped(_regression(variants, ld, 0.0, n), noise=1.0)
+    share = _least_shrinkage(ld, _correlations(variants.z, n))
+    if flipped and share is None:
+        account.append(
+            f"Warning: left out {some(variants.names[flipped])}: the sign is so far against that of correlated "
+            "columns that opposite effects cannot explain it. Correct the flipped allele, or check `ld_n`."
+        )
+        kept = np.delete(np.arange(len(ld)), flipped)
+        variants, ld = _among(variants, kept), ld.take(kept, 0).take(kept, 1)
+        share = _least_shrinkage(ld, _correlations(variants.z, n))
+    elif flipped:
+        account.append(statistics.flip_warning(variants.names[flipped]))
+    if share is None:
+        raise InputError(
+            "no data could give both these z-scores and these correlations. Check `n`, and that both files count the "
+            "same alleles of the same variants. If the correlations are of other people, give their number in `ld_n`.",
+            "ld",
+        )
+    if share > UNNOTICED:
+        account.append(f"Shrank the correlations by {share:.2g}, to make up for rounding.")
+    return variants, _regression(variants, ld, share, n)
+
+
+def _least_shrinkage(ld: Array, r: Array) -> float | None:
+    """At which R is positive definite, and X explains no more than all of y, which shrinking may raise to 1/(1 − s)."""
+    return next((s for s in OWN_SHRINKAGES if (1 - s) * statistics.explained(_shrunk(ld, s), r) <= 1), None)
+
+
+def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list[str]) -> Data:
+    share = min(PANEL_PEOPLE * (1 / n + 1 / panel), MOST_SHRINKAGE)
+    while np.isinf(explained := statistics.explained(_shrunk(ld, share), _correlations(variants.z, n))):
+        if (share := 2 * share) > MOST_SHRINKAGE:
+            raise InputError("these are far from the correlations of any data. Compute all from the same people.", "ld")
+    account.append(f"Shrank the correlations by {share:.2g}, to allow for a panel of {panel:,} other people.")
+    data = _regression(variants, ld, share, n)
+    account += statistics.flip_warnings(data, noise=1.0)
+    if (rows := round(n * explained / MOST_EXPLAINED)) <= n:
+        return data
+    account.append(f"The panel's correlations cannot show σ², so {rows - n:,} rows of pure noise hold it near 1.")
+    return replace(data, n=rows - 1, yty=float(rows))
+
+
+def _correlations(z: Array, n: int) -> Array:
+    return z / np.hypot(z, np.sqrt(n - 2))
+
+
+def _shrunk(ld: Array, share: float) -> Array:
+    shrunk = (1 - share) * ld
+    np.fill_diagonal(shrunk, 1.0)
+    return shrunk
+
+
+def _regression(variants: Variants, ld: Array, share: float, n: int) -> Data:
+    xtx = _shrunk(ld, share)
+    xtx *= n
+    return Data.from_statistics(xtx, n * _correlations(variants.z, n), n - 1, n, variants.names.tolist())
