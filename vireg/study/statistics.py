@@ -6,7 +6,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.model.problem import Data
+from vireg.model.data import Data
 from vireg.study.phrases import some
 
 ROUNDING = 1e-12  # a residual this much smaller than its column is zero

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vireg.model.arrays import Array
-from vireg.model.problem import Data
+from vireg.model.data import Data
 from vireg.study.data.training import Training
 
 

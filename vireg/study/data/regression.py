@@ -11,7 +11,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.model.problem import Data
+from vireg.model.data import Data
 from vireg.study.data.observed import Binary, Observed, digest
 from vireg.study.data.training import Origin, Training
 from vireg.study.phrases import plural, some

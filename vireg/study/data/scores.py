@@ -17,7 +17,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.model.problem import Data
+from vireg.model.data import Data
 from vireg.study import statistics
 from vireg.study.data import keys
 from vireg.study.data.files import arrayfiles, matrices
