@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from vireg.errors import InputError
-from vireg.model import couplings, thinning
-from vireg.model.designs import Anova, Bernoulli, Fixed, Gaussian, Spiked
+from vireg.model import couplings
+from vireg.model.designs import Anova, Bernoulli, Fixed, Gaussian, Spiked, thinning
 
 COVARIANCE = np.array([[2.0, 1, 0, -0.5], [1, 1, 0.2, 0], [0, 0.2, 1, 0.3], [-0.5, 0, 0.3, 0.7]])
 GRID = np.arange(1, 5) / 4

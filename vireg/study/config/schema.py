@@ -1,4 +1,4 @@
-"""Every key of a config, and the prior or design that each section stands for.
+"""Every key of a config, and the prior that each section stands for. Designs are in `designs`.
 
 The checks here concern one section at a time. Those that join sections are in `settings`.
 """
@@ -9,7 +9,6 @@ import re
 from functools import lru_cache
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import (
     AfterValidator,
     BeforeValidator,
@@ -22,37 +21,17 @@ from pydantic import (
 from vireg.errors import InputError
 from vireg.inference.table import METHODS
 from vireg.methods.method import Option
-from vireg.model import designs
 from vireg.model.families import PRIORS
+from vireg.study.config.designs import DESIGN_KINDS, DesignSection, finite
 from vireg.study.data import DataSource
 from vireg.study.phrases import suggest
 from vireg.study.syntax import fields
 from vireg.study.syntax.fields import SPELLED, Count, Number, Positive, Section, Seed, choice, formula, of_kind
 from vireg.study.syntax.formulas import Expression
 
-MAX_SPIKES = 100
-# Where formulas are tried before any work. These grids hold the fractions at which people put jumps and poles.
-LINE = np.arange(42_001) / 42_000
-SIDE = np.arange(601) / 600
 # A statistic NAME becomes the columns post_NAME, nmf_NAME and so on, which must not be taken.
 TAKEN = "distance|mse|zeros|coverage|mean|sd|inclusion|status|note|seconds|optima|start|error|se|.*_se|.*_per_p"
 TAKEN += "|fdr|power|coverage_nonzero"
-
-
-@lru_cache(maxsize=1024)
-def _finite(parsed: Expression) -> Expression:
-    parsed.check_finite(*([LINE] if len(parsed.variables) == 1 else [SIDE, SIDE]))
-    return parsed
-
-
-def _curve(value: Any) -> Expression:
-    return _finite(formula(value, "x"))
-
-
-def at_p(parsed: Expression, p: int | None) -> float:
-    if parsed.used and p is None:
-        raise fields.Refusal(f"is missing, and `{parsed}` needs it. Add it.", ("p",))
-    return float(parsed(p or 0))
 
 
 def dump(section: Section) -> dict[str, Any]:
@@ -121,83 +100,6 @@ def _prior_section(kind: str) -> type[PriorSection]:
 PRIOR_KINDS = {kind: _prior_section(kind) for kind in PRIORS}
 
 
-# Designs. `file_key` names the key that holds a path; `build` gets that file's matrix and column names.
-
-InP = Annotated[Expression, PlainValidator(lambda value: formula(value, "p")), SPELLED]
-
-
-class DesignSection(Section):
-    kind: str
-
-    @property
-    def file_key(self) -> str | None:
-        return None
-
-    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
-        raise NotImplementedError
-
-
-class Gaussian(DesignSection):
-    correlation: InP | None = None
-    covariance: str | None = None
-
-    @property
-    def file_key(self) -> str | None:
-        return "covariance" if self.covariance is not None else None
-
-    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
-        return designs.Gaussian(at_p(self.correlation, p) if self.correlation else None, matrix)
-
-
-def _spikes(value: Any) -> tuple[Expression, ...]:
-    spikes = value if isinstance(value, list) else [value]
-    if not 1 <= len(spikes) <= MAX_SPIKES:
-        raise InputError(f"takes from 1 to {MAX_SPIKES} formulas, not {len(spikes)}.")
-    return tuple(map(_curve, spikes))
-
-
-def _spell_spikes(spikes: tuple[Expression, ...]) -> Any:
-    return [fields.spelling(spike) for spike in spikes] if len(spikes) > 1 else fields.spelling(spikes[0])
-
-
-class Spiked(DesignSection):
-    spike: Annotated[tuple[Expression, ...], PlainValidator(_spikes), PlainSerializer(_spell_spikes)] = _spikes(1)
-
-    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
-        return designs.Spiked(self.spike)
-
-
-Surface = Annotated[Expression, PlainValidator(lambda value: _finite(formula(value, "t", "x"))), SPELLED]
-
-
-class Bernoulli(DesignSection):
-    intensity: Surface = formula(1, "t", "x")
-
-    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
-        return designs.Bernoulli(self.intensity)
-
-
-class Anova(DesignSection):
-    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
-        return designs.Anova()
-
-
-class File(DesignSection):
-    path: str
-
-    @property
-    def file_key(self) -> str:
-        return "path"
-
-    def build(self, p: int | None, matrix: Any = None, names: Any = None) -> Any:
-        return designs.Fixed(matrix, names)
-
-
-DESIGN_KINDS: dict[str, type[DesignSection]] = {
-    kind.__name__.lower(): kind for kind in (Gaussian, Spiked, Bernoulli, Anova, File)
-}
-
-
 # The rest
 
 
@@ -209,7 +111,7 @@ def _signal(value: Any) -> PriorSection | Expression | str:
         return _prior(value)
     if re.fullmatch("[a-z_]{3,}", word):
         raise InputError(f"must be a formula in x, `prior`, or another prior. {suggest(word, ['prior', *PRIORS])}")
-    return _curve(value)
+    return finite(formula(value, "x"))
 
 
 def _spell_signal(signal: PriorSection | Expression | str) -> Any:
@@ -239,6 +141,7 @@ def _statistic_name(name: str) -> str:
     return name
 
 
+InP = Annotated[Expression, PlainValidator(lambda value: formula(value, "p")), SPELLED]
 StatisticName = Annotated[str, AfterValidator(_statistic_name)]
 Statistic = Annotated[Expression, PlainValidator(lambda value: formula(value, "b", "b0", "x")), SPELLED]
 Design = Annotated[DesignSection, PlainValidator(lambda value: of_kind(value, DESIGN_KINDS)), PlainSerializer(dump)]

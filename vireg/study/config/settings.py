@@ -19,7 +19,8 @@ from vireg.inference.table import METHODS, revisions
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
-from vireg.study.config.schema import LINE, Config, DesignSection, PriorSection, at_p, build_prior, dump
+from vireg.study.config.designs import LINE, DesignSection, Size
+from vireg.study.config.schema import Config, PriorSection, build_prior, dump
 from vireg.study.data import check_summary, read_data, read_matrix, residual_variance
 from vireg.study.memory import require_memory
 from vireg.study.records import Run, Task
@@ -91,13 +92,15 @@ class Planner:
             raise Refusal("is missing. Give `design` to simulate data, or `data` to read your own.", ("design",))
         if config.sigma2 == "residual":
             raise Refusal("`residual` is for observed data. Give a number.", ("sigma2",))
-        if config.design not in self.inputs:
-            self.inputs[config.design] = self._read_design(config.design)
-        inputs = self.inputs[config.design]
+        rows = config.n if config.design.depends_on_n else None
+        if (config.design, rows) not in self.inputs:
+            self.inputs[config.design, rows] = self._read_design(config.design, rows)
+        inputs = self.inputs[config.design, rows]
         if (asked := (config.design, config.p, config.n)) not in self.sizes:
             with blame("design"):
-                design = build_design(config.design, inputs, config.p)
-                p, n = design.shape(config.p, config.n and _rows(config.n, config.p or inputs.get("columns")))
+                size = Size(config.p, _rows(config.n, config.p or inputs.get("columns")))
+                design = build_design(config.design, inputs, size)
+                p, n = design.shape(*size)
                 self.sizes[asked] = p, n, design.memory(p, n), design.entries(p, n)
         p, n, data_bytes, entries = self.sizes[asked]
         sigma2 = config.sigma2 or 1.0
@@ -106,12 +109,13 @@ class Planner:
         filled |= {"digest": inputs["digest"]} if inputs else {}
         return filled, inputs, data_bytes, entries
 
-    def _read_design(self, section: DesignSection) -> dict[str, Any]:
+    def _read_design(self, section: DesignSection, n: Expression | None) -> dict[str, Any]:
         if section.file_key is None:
             return {}
         with blame("design", section.file_key):
             matrix, names = read_matrix(self.folder / getattr(section, section.file_key))
-            design = section.build(matrix.shape[-1], matrix, names)
+        with blame("design"):
+            design = section.build(Size(matrix.shape[-1], _rows(n, matrix.shape[-1])), matrix, names)
         contents = hashlib.sha256(np.ascontiguousarray(matrix, dtype=float).data).hexdigest()
         return {"design": design, "columns": matrix.shape[-1], "digest": digest(contents, matrix.shape, names)[:16]}
 
@@ -165,9 +169,9 @@ def _response(full: dict[str, Any]) -> list[Any]:
     return [shape(full), full.get("digest"), signal, full.get("true_sigma2")]
 
 
-def build_design(section: DesignSection, inputs: dict[str, Any], p: int | None) -> Any:
+def build_design(section: DesignSection, inputs: dict[str, Any], size: Size) -> Any:
     """A design from a file travels with its runs, so that its matrix is checked and factored once."""
-    return inputs["design"] if inputs else section.build(p)
+    return inputs["design"] if inputs else section.build(size)
 
 
 def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
@@ -175,7 +179,7 @@ def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
     config = Config.model_validate(
         {key: value for key, value in full.items() if key in Config.model_fields and key != "data"}
     )
-    design = build_design(config.design, inputs, config.p) if config.design else None
+    design = build_design(config.design, inputs, Size(full["p"], full["n"])) if config.design else None
     prior, p, n = build_prior(config.prior), full["p"], full["n"]
     return Setting(prior, config.sigma2, p, n, design, _signal(config), config.true_sigma2, dict(config.statistics))
 
@@ -199,9 +203,11 @@ def blame(*section: str) -> Iterator[None]:
         raise Refusal(str(error), key if outside else (*section, *key)[:2]) from None
 
 
-def _rows(n: Expression, p: int | None) -> int:
+def _rows(n: Expression | None, p: int | None) -> int | None:
     """n, rounded up, unless it is a whole number but for rounding: 16^1.5 is 64."""
-    value = at_p(n, p)
+    if n is None:
+        return None
+    value = Size(p).number(n)
     if not 0 < value <= MAX_COUNT:
         raise Refusal(f"must be from 1 to 1e15, but comes to {value:g}.", ("n",))
     return round(value) if abs(value - round(value)) <= 1e-14 * value else int(np.ceil(value))
