@@ -2,12 +2,14 @@
 
 import errno
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
 from vireg import cli
 from vireg.errors import InputError
 from vireg.study import cgroups, memory
+from vireg.study.compute.run import compute
 from vireg.study.compute.workers import usable_cores
 from vireg.study.config import parse
 
@@ -77,3 +79,16 @@ def test_running_out_of_memory_gives_one_line(monkeypatch, error):
     monkeypatch.setattr("vireg.api.study", starved)
     result = CliRunner().invoke(cli.main, "run c.yaml", catch_exceptions=False)
     assert (result.exit_code, result.stderr) == (1, cli.NO_MEMORY + "\n")
+
+
+def test_wide_data_are_charged_for_what_their_route_takes(tmp_path):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((40, 60_000)), rng.standard_normal(40)
+    np.savez(tmp_path / "wide.npz", x=x, y=y)
+    config = {"data": {"file": str(tmp_path / "wide.npz")}, "prior": "normal", "sigma2": 1, "methods": ["exact"]}
+    (run,) = parse(config).runs(sweep=False)
+    assert x.nbytes < run.memory < 5e8
+    (result,) = (outcome := compute(run)).results.values()
+    covariance = x @ x.T + np.eye(40)
+    evidence = -(np.linalg.slogdet(2 * np.pi * covariance)[1] + y @ np.linalg.solve(covariance, y)) / 2
+    assert outcome.scales.log_evidence(result.value) == pytest.approx(evidence)

@@ -5,6 +5,8 @@ from functools import cache
 import psutil
 
 from vireg.errors import InputError
+from vireg.model.couplings import LARGEST_DENSE, LowRank
+from vireg.model.data import Data
 from vireg.study import cgroups
 
 
@@ -23,3 +25,12 @@ def require_memory(size: float, purpose: str, key: str | None = None, remedy: st
         owner = "machine has" if total == psutil.virtual_memory().total else "job or container may use"
         shortage = f"{purpose} needs about {size / 1e9:,.1f} GB of memory, and this {owner} {total / 1e9:,.1f} GB."
         raise InputError(f"{shortage} {remedy}".strip(), key)
+
+
+def footprint(data: Data) -> tuple[int, int]:
+    """The peak bytes of holding observed data in the forms that methods use, and the multiply-adds in one product."""
+    gram, square = data.gram, data.gram.p**2
+    if not isinstance(gram, LowRank):
+        return 24 * int(gram.cost), int(gram.cost)  # XᵀX, J, and a sampler's copy
+    formed = square if square <= gram.cost and gram.p <= LARGEST_DENSE else 0
+    return 24 * gram.left.size + 16 * formed, formed or 2 * gram.left.size  # X, and a sampler's or a solver's copies

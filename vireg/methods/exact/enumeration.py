@@ -8,6 +8,7 @@ import numpy as np
 from vireg.methods.exact.marginals import LEFT_OUT, Marginals, summarise
 from vireg.methods.result import Result
 from vireg.model.arrays import Array
+from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 BLOCK = 2**16  # states weighed at once, which then stay in the cache
@@ -16,8 +17,16 @@ MAX_RULES, MAX_POINTS = 50_000, 5e7  # quadrature rules, and points in them, tha
 WORST_CONDITION = 1e11  # beyond it, rounding in J moves a log determinant by more than 1e-5
 
 
-def sum_states(problem: Problem) -> Result:
-    """A state is a pair of half states, and the log weights of all pairs are one matrix product."""
+class Halves(NamedTuple):
+    """A state is a pair of half states, and the log weights of all pairs are the product left @ right."""
+
+    first: Array  # a row for each half state, of indices into the atoms
+    second: Array
+    left: Array
+    right: Array
+
+
+def halves(problem: Problem) -> Halves:
     values, log_weights = problem.prior.atoms
     precision, half = problem.precision(), problem.p // 2
 
@@ -35,9 +44,13 @@ def sum_states(problem: Problem) -> Result:
     second_digits, second, second_own = half_states(slice(half, None))
     left = np.column_stack([-first @ precision[:half, half:], first_own, np.ones(len(first))])
     right = np.vstack([second.T, np.ones(len(second)), second_own])
-    top, first_mass, second_mass = _row_and_column_sums(left, right)
+    return Halves(first_digits, second_digits, left, right)
 
-    sides = (first_digits, first_mass), (second_digits, second_mass)
+
+def sum_states(problem: Problem) -> Result:
+    values, (first, second, left, right) = problem.prior.atoms[0], halves(problem)
+    top, first_mass, second_mass = row_and_column_sums(left, right)
+    sides = (first, first_mass), (second, second_mass)
     table = np.array([np.bincount(column, mass) for digits, mass in sides for column in digits.T])
     marginals = Marginals(problem, values[table.argmax(axis=1)])
     marginals.add(slice(None), np.broadcast_to(values, table.shape), table)
@@ -46,7 +59,7 @@ def sum_states(problem: Problem) -> Result:
     return Result("ok", value, statistics=statistics, coefficients=coefficients)
 
 
-def _row_and_column_sums(left: Array, right: Array) -> tuple[float, Array, Array]:
+def row_and_column_sums(left: Array, right: Array) -> tuple[float, Array, Array]:
     """The largest entry of left @ right, and the sums of exp(left @ right − that entry), a few rows at a time."""
     top, rows, columns = -math.inf, np.zeros(len(left)), np.zeros(right.shape[1])
     height = max(BLOCK // len(columns), 8)
@@ -82,10 +95,7 @@ def sum_supports(problem: Problem) -> Result:
     a support costs a few operations and not a factorisation. The coefficient left to the last has its marginal at
     hand, as a mixture of tilted priors, so each takes that place in turn.
     """
-    prior, p = problem.prior, problem.p
-    normals = [(piece.log_mass, piece.slope / piece.curvature, 1 / piece.curvature) for piece in prior.pieces]
-    atoms = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
-    components = np.array(atoms + normals).T[:, :, None]
+    p, atoms, parts = problem.p, len(problem.prior.values), components(problem.prior)
     precision, moments = problem.precision(), []
     tilts: list[Array] = []  # kept for the user's statistics
     for i in range(p):
@@ -94,15 +104,13 @@ def sum_supports(problem: Problem) -> Result:
             precision[np.ix_(order, order)][..., None], problem.h[order, None], np.zeros(1), problem.d[order]
         )
         for _ in range(p - 1):
-            branches = _eliminate(branches, components)
-        log_weight, mean, variance = _choose(branches, components)
+            branches = _eliminate(branches, parts)
+        log_weight, mean, variance = _choose(branches, parts)
         top = log_weight.max()
         weight = np.exp((log_weight - top).clip(-700))
         total = weight.sum()
         weight /= total
-        moments.append(
-            _moments(weight, mean, variance, len(atoms), None if problem.truth is None else problem.truth[i])
-        )
+        moments.append(_moments(weight, mean, variance, atoms, None if problem.truth is None else problem.truth[i]))
         if problem.setting.statistics and sum(map(len, tilts)) <= MAX_RULES:
             share = weight.sum(axis=0)
             tilts.append(np.column_stack([share, branches.h[0], branches.precision[0, 0]])[share > 1e-10 / len(share)])
@@ -119,6 +127,22 @@ def sum_supports(problem: Problem) -> Result:
         statistics, notes = marginals.summary()[0] | statistics, marginals.notes
     value = problem.scales.log_z(top + math.log(total))
     return Result("ok", value, notes=notes, statistics=statistics, coefficients=coefficients)
+
+
+def components(prior: Prior) -> Array:
+    """The log weights, means and variances of the atoms and then the normals, each as a column."""
+    normals = [(piece.log_mass, piece.slope / piece.curvature, 1 / piece.curvature) for piece in prior.pieces]
+    atoms = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
+    return np.array(atoms + normals).T[:, :, None]
+
+
+def support_log_weights(problem: Problem) -> Array:
+    """Of every choice of components, in which the first coefficient's changes fastest."""
+    branches = Branches(problem.precision()[..., None], problem.h[:, None], np.zeros(1), problem.d)
+    parts = components(problem.prior)
+    for _ in range(problem.p - 1):
+        branches = _eliminate(branches, parts)
+    return _choose(branches, parts)[0].ravel()
 
 
 def _choose(branches: Branches, components: Array) -> tuple[Array, Array, Array]:

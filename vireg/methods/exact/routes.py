@@ -14,12 +14,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vireg.methods.exact import is_gaussian_mixture, is_normal
 from vireg.methods.exact.enumeration import WORST_CONDITION, sum_states, sum_supports
 from vireg.methods.exact.plane import plane_integral
 from vireg.methods.result import Result, skipped
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Anova, LowRank
+from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 STATE_BITS = 26  # at most 2^26 states
@@ -46,25 +48,20 @@ def exact(problem: Problem) -> Result:
 def _routes(problem: Problem) -> Iterator[Result]:
     prior, p, coupling = problem.prior, problem.p, problem.given_coupling
     count = len(prior.values) + len(prior.pieces)
-    gaussian = not prior.curves and all(piece.low == -math.inf and piece.high == math.inf for piece in prior.pieces)
-    gaussian = gaussian and all(piece.curvature > 0 for piece in prior.pieces)
-    if _is_uncoupled(problem):
+    if is_uncoupled(problem):
         yield _from_tilts(problem, prior.tilt(problem.h, problem.d).c.sum(), problem.h, problem.d)
-    if gaussian and count == len(prior.pieces) == 1:
+    if is_normal(prior):
         yield _normal(problem)
         return
     if isinstance(coupling, Anova):
         yield plane_integral(problem, coupling.strength)
-    if not gaussian:
+    if not is_gaussian_mixture(prior):
         yield skipped(
             "no_exact_route", "there is no exact value for this prior, except on the ANOVA design or orthogonal columns"
         )
         return
-    route, terms, bits = (
-        (sum_supports, "supports", SUPPORT_BITS) if prior.pieces else (sum_states, "states", STATE_BITS)
-    )
-    largest = int(bits / math.log2(max(count, 2)))
-    if p <= largest:
+    route, terms = (sum_supports, "supports") if prior.pieces else (sum_states, "states")
+    if p <= (largest := largest_enumerated(prior)):
         yield route(problem)
     else:
         yield skipped(
@@ -72,7 +69,12 @@ def _routes(problem: Problem) -> Iterator[Result]:
         )
 
 
-def _is_uncoupled(problem: Problem) -> bool:
+def largest_enumerated(prior: Prior) -> int:
+    bits = SUPPORT_BITS if prior.pieces else STATE_BITS
+    return int(bits / math.log2(max(len(prior.values) + len(prior.pieces), 2)))
+
+
+def is_uncoupled(problem: Problem) -> bool:
     """Whether the columns' correlations are 0 but for rounding. One product with a generic vector tells."""
     lengths = np.sqrt(problem.d)
     probe = np.random.default_rng(0).standard_normal(problem.p) / np.where(lengths > 0, lengths, 1)

@@ -12,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from vireg import progress
+from vireg.inference.answers import with_answers
 from vireg.inference.table import METHODS, solve
 from vireg.methods.apply import crashed
+from vireg.methods.result import Result
 from vireg.model.problem import Problem, Setting
 from vireg.study.config.settings import build_setting, digest, shape
 from vireg.study.records import Outcome, Run
@@ -43,11 +45,23 @@ def outcomes(run: Run, threads: int = 1) -> Iterator[Outcome]:
         failure = crashed(error, "The data could not be drawn: ")
         yield Outcome({task.key: failure for task in on_data})
         return
+    training = run.inputs["data"].training if setting.design is None else None
     for task in on_data:
         rng = np.random.default_rng(stream(run.config, run.replicate, task.method))
         with progress.doing(task.method):
             result = solve(task.method, problem, rng, threads, **task.options)
-        yield Outcome({task.key: result}, scales, problem.truth, problem.data.names)
+            result = _answered(task.method, problem, result, rng) if training else replace(result, draws=None)
+        yield Outcome({task.key: result}, scales, problem.truth, problem.data.names, training)
+
+
+def _answered(method: str, problem: Problem, result: Result, rng: np.random.Generator) -> Result:
+    """A fault here must not cost the result itself."""
+    try:
+        return with_answers(METHODS[method], problem, result, rng)
+    except Exception as error:
+        fault = crashed(error, "it has no intervals, sets or draws: ")
+        notes = [*result.notes, *(note._replace(severity="warning") for note in fault.notes)]
+        return replace(result, notes=notes, draws=None, traceback=fault.traceback)
 
 
 def draw(setting: Setting, run: Run, replicate: int) -> Problem:

@@ -22,7 +22,7 @@ from vireg.model.problem import Setting
 from vireg.study.config.designs import LINE, DesignSection, Size
 from vireg.study.config.schema import Config, PriorSection, build_prior, dump
 from vireg.study.data import check_summary, read_data, read_matrix, residual_variance
-from vireg.study.memory import require_memory
+from vireg.study.memory import footprint, require_memory
 from vireg.study.records import Run, Task
 from vireg.study.syntax.document import Key
 from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
@@ -85,7 +85,7 @@ class Planner:
                 inputs = {"data": check_summary(inputs["data"], sigma2, variance)}
         p = len(data.xty)
         filled = {"p": p, "n": int(data.n), "sigma2": sigma2, "digest": inputs["data"].digest[:16]}
-        return filled, inputs, 24 * p * p, p * p
+        return filled, inputs, *footprint(data)
 
     def _simulated(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
         if config.design is None:

@@ -1,0 +1,72 @@
+"""What an analyst asks of a result beyond its moments: intervals, credible sets, and few enough draws to keep."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from vireg.inference.draws import TAILS, compact, intervals, numbers_each, thinned
+from vireg.inference.sets import credible_sets
+from vireg.methods.exact import is_normal
+from vireg.methods.method import Method, on_sphere
+from vireg.methods.result import SOUND, Draws, Result
+from vireg.model.arrays import Array
+from vireg.model.problem import Problem
+
+# Draws, and numbers in them all. The first limit puts the error in an interval's end at 0.02 sd; the second is memory.
+USED, USED_NUMBERS = 20_000, 2**22
+KEPT, KEPT_NUMBERS = 4000, 2**21  # 17 MB
+FEWEST = 200
+
+
+def with_answers(method: Method, problem: Problem, result: Result, rng: np.random.Generator) -> Result:
+    """Adds the coefficients `low`, `high` and `set` (from 1; 0 for none), and each set's coverage and purity."""
+    if result.status not in SOUND or (draws := result.draws or _exact_draws(method, problem, result, rng)) is None:
+        return replace(result, draws=None)
+    draws = compact(draws)
+    low, high = _intervals(result, _at_most(draws, USED, USED_NUMBERS, rng))
+    inclusion = result.coefficients["inclusion"]
+    sets = (
+        credible_sets(problem.data, draws, inclusion, _prior_inclusion(problem, draws)) if inclusion.min() < 1 else []
+    )
+    membership = np.zeros(problem.p)
+    for number, each in enumerate(sets, 1):
+        membership[each.members] = number
+    arrays = {f"set_{name}": np.array([getattr(each, name) for each in sets]) for name in ("coverage", "purity")}
+    return replace(
+        result,
+        coefficients=result.coefficients | {"low": low, "high": high, "set": membership},
+        arrays=result.arrays | arrays,
+        draws=_at_most(draws, KEPT, KEPT_NUMBERS, rng),
+    )
+
+
+def _exact_draws(method: Method, problem: Problem, result: Result, rng: np.random.Generator) -> Draws | None:
+    from vireg.methods.exact.draws import exact_draws
+
+    if not (method.role == "exact" or result.se == 0) or on_sphere(problem.setting):
+        return None
+    count, numbers = (KEPT, KEPT_NUMBERS) if is_normal(problem.prior) else (USED, USED_NUMBERS)
+    return exact_draws(problem, rng, _count(count, numbers, problem.p))
+
+
+def _count(most: int, numbers: int, each: float) -> int:
+    return int(np.clip(numbers / each, FEWEST, most))
+
+
+def _at_most(draws: Draws, most: int, numbers: int, rng: np.random.Generator) -> Draws:
+    return thinned(draws, _count(most, numbers, numbers_each(draws)), rng)
+
+
+def _intervals(result: Result, draws: Draws) -> Array:
+    from scipy.special import ndtri
+
+    if draws.normal:
+        return result.coefficients["mean"] + ndtri(TAILS)[:, None] * result.coefficients["sd"]
+    return intervals(draws)
+
+
+def _prior_inclusion(problem: Problem, draws: Draws) -> Array:
+    """Where it is unknown, its posterior mean: a set must stand out from the background that the data show."""
+    if (learned := draws.unknowns.get("prior.inclusion")) is not None:
+        return np.full(problem.p, draws.weights @ learned)
+    return 1 - problem.prior.tilt(0.0, np.zeros(problem.p)).zero
