@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from vireg import progress
-from vireg.inference.answers import with_answers
+from vireg.inference.joint import with_answers
 from vireg.inference.table import METHODS, solve
 from vireg.methods.apply import crashed
 from vireg.methods.result import Result

@@ -10,7 +10,7 @@ from scipy.special import softmax
 from small import enumerated, gaussian, observed
 
 import vireg
-from vireg.inference import answers
+from vireg.inference import joint
 from vireg.inference.draws import intervals, resampled, thinned
 from vireg.inference.prediction import predict
 from vireg.inference.sets import credible_sets
@@ -31,7 +31,7 @@ def blocks(rng, n, sizes, correlation):
 
 
 def answered(problem):
-    return answers.with_answers(METHODS["exact"], problem, vireg.solve(problem, "exact"), np.random.default_rng(0))
+    return joint.with_answers(METHODS["exact"], problem, vireg.solve(problem, "exact"), np.random.default_rng(0))
 
 
 def members(result):
