@@ -25,6 +25,8 @@ def apply(
     method = method.variant(setting)
     if (reason := method.applies(setting)) is not True:
         return skipped("does_not_apply", reason or "it does not apply to this model")
+    if setting.shifts is not None and not method.weighted:
+        return skipped("does_not_apply", "it takes one prior for all coefficients, and no `inclusion_weights`")
     run = method.run.load() if isinstance(method.run, Late) else method.run
     offered = {"rng": rng or np.random.default_rng(0), "threads": threads}
     options |= {name: value for name, value in offered.items() if name in inspect.signature(run).parameters}

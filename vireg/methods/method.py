@@ -78,6 +78,7 @@ class Method:
     options: Mapping[str, Option] = field(default_factory=dict)
     columns: Sequence[str] = ()  # of `Result.columns`: those that tables have even where it did not run
     applies: Callable[[Setting], bool | str] = product_prior  # True, or the reason why not
+    weighted: bool = False  # whether it honours `Setting.shifts`; if not, it is skipped where there are some
     cost: Callable[[Setting], Cost] = field(default_factory=cost_of)
     suits: str = ""  # completes "NAME …" in the advice to try it
     warm_up: Callable[[], None] | None = None  # compiles what `run` needs, outside its time

@@ -129,10 +129,28 @@ class Prior:
             b[chosen == k] = part.draw(u[chosen == k], rng)
         return b
 
-    def tilt(self, theta: Any, d: Any) -> Tilt:
-        """Broadcasts θ against d, which must not be negative if there are pieces."""
+    @cached_property
+    def spike(self) -> float:
+        """P(b = 0)."""
+        return float(np.exp(self.atoms[1, self.atoms[0] == 0]).sum())
+
+    def log_shifted_mass(self, shift: Any) -> Array:
+        """The log of the mass that the prior has once all but its spike is multiplied by exp(shift)."""
+        return np.log1p((1 - self.spike) * np.expm1(shift))
+
+    def tilt(self, theta: Any, d: Any, shift: Any = None) -> Tilt:
+        """Broadcasts θ against d, which must not be negative if there are pieces.
+
+        With `shift`, of the prior whose log odds of b ≠ 0 are raised by that much.
+        """
         from vireg.compiled.tilts import moments
 
+        if shift is not None:
+            c, mean, variance, zero = self.tilt(theta, d)
+            mass = zero + (1 - zero) * np.exp(shift)
+            gain = np.exp(shift) / mass  # of each b ≠ 0
+            variance = gain * (variance + (1 - gain) * mean**2)
+            return Tilt(c + np.log(mass) - self.log_shifted_mass(shift), gain * mean, variance, zero / mass)
         theta, d = np.broadcast_arrays(np.asarray(theta, float), np.asarray(d, float))
         out = np.empty((4, theta.size))
         try:

@@ -15,7 +15,7 @@ from vireg.model.arrays import Array, Formula
 from vireg.model.couplings import Coupling
 from vireg.model.data import Data
 from vireg.model.designs import Design
-from vireg.model.priors import Prior, Sphere
+from vireg.model.priors import Prior, Sphere, Tilt
 from vireg.model.scales import Scales
 
 
@@ -31,6 +31,7 @@ class Setting:
     signal: Formula | Prior | Sphere | None = None  # φ(x), a law, or None for the prior itself
     true_sigma2: float | None = None
     statistics: Mapping[str, Formula] = field(default_factory=dict)  # ζ(b, b0, x) by name
+    shifts: Array | None = None  # what is added to each coefficient's prior log odds of not being 0
 
     @property
     def noise_sd(self) -> float:
@@ -120,8 +121,12 @@ class Problem:
 
     @cached_property
     def scales(self) -> Scales:
-        baseline = float(self.prior.tilt(0.0, self.d).c.sum()) if isinstance(self.prior, Prior) else 0.0
+        baseline = float(self.tilt(0.0, self.d).c.sum()) if isinstance(self.prior, Prior) else 0.0
         return Scales(baseline, self.data.yty, self.n, self.p, self.sigma2)
+
+    def tilt(self, theta: Any, d: Any) -> Tilt:
+        """Each coefficient's own prior, tilted. The last axis runs over the coefficients."""
+        return self.prior.tilt(theta, d, self.setting.shifts)
 
     def precision(self) -> Array:
         """J, as a new dense array."""
