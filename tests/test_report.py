@@ -103,22 +103,22 @@ def test_every_public_column_is_there_and_null_when_not_computed():
 @pytest.mark.parametrize(
     ("results", "reference", "refuted"),
     [
-        ({"exact": ok(5.0), "ais": ok(5.1, 0.1), "sis": ok(5.0, 0.0)}, "exact", []),
+        ({"exact": ok(5.0), "ais": ok(5.1, 0.1), "sis": ok(5.0, 1e-12)}, "exact", []),
         ({"ais": ok(5.1, 0.1), "sis": Result("imprecise", 5.0, 0.05)}, "sis", []),
         ({"ais": ok(5.1, 0.1), "sis": Result("unreliable", 5.0, 0.0), "ep": ok(5.0)}, "ais", []),
         ({"ep": ok(5.0), "exact": Result("skipped"), "ais": Result("failed")}, None, []),
         ({"exact": ok(5.0), "ais": ok(4.0, 0.1), "sis": ok(5.5, 0.1)}, "exact", ["ais", "sis"]),
         ({"ais": ok(4.0, 0.1), "sis": ok(5.0, 0.1)}, None, ["ais", "sis"]),
-        ({"ais": ok(1e11 + 1e-4, 0.0), "sis": ok(1e11, 0.0), "nmf": ok(1e11 + 2e-4)}, "sis", []),  # rounding
+        ({"ais": ok(1e11 + 1e-4, 2e-12), "sis": ok(1e11, 1e-12), "nmf": ok(1e11 + 2e-4)}, "sis", []),  # rounding
         ({"exact": ok(1e11), "ais": ok(1e11 - 1, 0.01)}, "exact", ["ais"]),
         ({"ais": ok(13.0, 0.1), "sis": ok(5.0, 0.1)}, "ais", ["sis"]),
         ({"ais": ok(5.0, 0.1), "sis": ok(50.0, 0.1)}, "sis", ["ais"]),
         ({"ais": ok(12.3, 0.1), "sis": ok(5.0, 0.1)}, None, ["ais", "sis"]),
-        ({"ais": ok(5.001, 0.0), "sis": ok(5.0, 0.0)}, None, ["ais", "sis"]),
+        ({"ais": ok(5.001, 1e-12), "sis": ok(5.0, 1e-12)}, None, ["ais", "sis"]),
         ({"nmf": ok(5.0), "ais": ok(4.9, 0.05)}, "ais", []),  # under the bound, but not clearly
         ({"nmf": Result("not_converged", 5.0), "ais": ok(4.0, 0.05), "sis": ok(6.0, 0.1)}, "sis", ["ais"]),
         ({"nmf": ok(5.0), "exact": ok(4.0), "ais": ok(6.0, 0.1)}, "ais", ["exact"]),
-        ({"sis": ok(5.0, 0.0), "ais": Result("unreliable", 50.0, 1.0)}, None, ["sis"]),  # Markov's inequality
+        ({"sis": ok(5.0, 1e-12), "ais": Result("unreliable", 50.0, 1.0)}, None, ["sis"]),  # Markov's inequality
     ],
 )
 def test_choice_of_reference(results, reference, refuted):
@@ -493,7 +493,7 @@ def test_run_says_what_would_settle_a_hard_problem():
     )
     assert "ais unreliable: few chains count" in text
     assert "methods=nmf,exact,sis" in text
-    assert "a larger ais.budget" in text
+    assert "budget" not in text
     assert "7.5" not in text
 
 

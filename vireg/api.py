@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from vireg.errors import InputError
 from vireg.inference.table import METHODS
 from vireg.inference.table import solve as solve_by_name
+from vireg.inference.together import judged
 from vireg.methods.result import Result
 from vireg.model.problem import Problem, Setting
 from vireg.study import config as configs
@@ -94,21 +95,53 @@ def account(runs: Iterable[Run]) -> list[str]:
     return list(dict.fromkeys(line for run in runs if "data" in run.inputs for line in run.inputs["data"].account))
 
 
-def solve(problem: Problem, method: str, *, seed: int = 0, threads: int = 1, **options: Any) -> Result:
-    """Apply one method. A method that fails or does not apply says so in the result's `status` and `note`."""
+@overload
+def solve(problem: Problem, method: str, *, seed: int = 0, threads: int = 1, **options: Any) -> Result: ...
+
+
+@overload
+def solve(
+    problem: Problem, method: list[str], *, seed: int = 0, threads: int = 1, **options: Any
+) -> dict[str, Result]: ...
+
+
+def solve(
+    problem: Problem, method: str | list[str], *, seed: int = 0, threads: int = 1, **options: Any
+) -> Result | dict[str, Result]:
+    """Apply one method; or a list of them, which check each other, each with its options under its name.
+
+    A method that fails or does not apply says so in the result's `status` and `notes`.
+    """
+    several = isinstance(method, list | tuple)
     with _naming_the_key("method"):
-        method = fields.choice(method, METHODS)
+        names = [fields.choice(name, METHODS) for name in (method if several else [method])]
     with _naming_the_key("seed"):
-        rng = np.random.default_rng(fields.whole(seed, 0, fields.MAX_SEED))
+        seed = fields.whole(seed, 0, fields.MAX_SEED)
     with _naming_the_key("threads"):
         threads = fields.whole(threads)
+    sections = options if several else {names[0]: options}
+    if strays := [key for key in sections if key not in names]:
+        raise InputError(
+            f"{strays[0]}: is not among the methods. Give options by method: ais={{'se': 0.1}}.", strays[0]
+        )
+    checked = {name: _options(name, sections.get(name, {})) for name in names}
+    # Methods that check each other must not share their random numbers.
+    seeds = {name: [seed, *name.encode()] if several else [seed] for name in names}
+    results = {
+        name: solve_by_name(name, problem, np.random.default_rng(seeds[name]), threads, **checked[name])
+        for name in names
+    }
+    results = judged(problem, results)
+    return results if several else results[names[0]]
+
+
+def _options(method: str, given: Any) -> dict[str, Any]:
     with _naming_the_key(method):
         if METHODS[method].options:
-            section = fields.validate(schema.options_model(method), configs.plain(options))
-            options = section.model_dump(exclude_defaults=True)
-        elif options:
-            raise InputError(f"takes no options. Remove {', '.join(options)}.")
-    return solve_by_name(method, problem, rng, threads, **options)
+            return fields.validate(schema.options_model(method), configs.plain(given)).model_dump(exclude_defaults=True)
+        if given:
+            raise InputError(f"takes no options. Remove {', '.join(given)}.")
+    return {}
 
 
 def run(

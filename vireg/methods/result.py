@@ -27,6 +27,10 @@ def gravest_first(notes: Iterable[Note]) -> list[Note]:
     return sorted(notes, key=lambda note: SEVERITIES.index(note.severity))
 
 
+def as_text(notes: Iterable[Note]) -> str:
+    return "; ".join(note.text for note in gravest_first(notes))
+
+
 @dataclass(frozen=True, eq=False)
 class Draws:
     """Weighted joint draws from the posterior."""
@@ -61,7 +65,7 @@ class Result:
     @property
     def note(self) -> str:
         """The notes as one text, the gravest first."""
-        return "; ".join(note.text for note in gravest_first(self.notes))
+        return as_text(self.notes)
 
     @property
     def codes(self) -> list[str]:

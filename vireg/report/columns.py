@@ -1,26 +1,26 @@
-"""Stored results as flat columns, a row a run. Every column that combines methods is derived here, on reading."""
+"""Stored results as flat columns, a row a run. What combines methods is worked out on reading."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from vireg.errors import InputError
+from vireg.inference.reference import Judgement
+from vireg.inference.remedy import remedy
 from vireg.inference.table import METHODS
+from vireg.methods.result import Note, gravest_first
 from vireg.model.arrays import Array
-from vireg.report import reference
-from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
+from vireg.model.priors import Prior, Sphere
+from vireg.model.problem import Setting
 from vireg.report.settings import differing_keys
 from vireg.study.phrases import suggest
-from vireg.study.store.stored import Details, Stored
+from vireg.study.store.stored import Stored
 
 STATISTICS = ("distance", "mse", "zeros", "coverage")
-APPROXIMATIONS = ("nmf", "tap", "ep", "limit")  # whose statistics and coefficients stand beside the posterior's
 CONDITIONAL_GAP = "conditional_gap_per_p"  # comes among a sampler's statistics, but is no average of ζ
 CONDITIONS = ("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound")
 COEFFICIENTS = ("mean", "sd", "inclusion")
-HARMLESS = 1e-8  # nats: no method is more accurate
 
 
 class Columns:
@@ -34,9 +34,18 @@ class Columns:
         self._add_settings()
         self.observed = self._each_setting(["data" in config for config, _ in stored.settings], bool)
         self.sphere = self._each_setting([config["prior"]["kind"] == "sphere" for config, _ in stored.settings], bool)
-        self.methods = reference.cross_check(stored, nmf_is_bound=~self.sphere)
+        self.judgement = Judgement(stored.methods, stored.scales, product=~self.sphere)
+        self.methods = self.judgement.methods
+        # Every known method has its columns, empty if it was not asked for. A file may hold unknown ones too.
+        self.roles = {name: method.role for name, method in METHODS.items()} | {
+            name: a.role for name, a in self.methods.items()
+        }
+        self.approximations = [name for name, role in self.roles.items() if role in ("bound", "approximation")]
+        limits = [name for name, method in METHODS.items() if method.role == "limit" and method.summaries]
+        self.beside_posterior = [*self.approximations, *limits]
         self._add_methods()
         self._add_reference()
+        self._add_errors()
         self._add_statistics()
 
     def __len__(self) -> int:
@@ -54,7 +63,7 @@ class Columns:
             column = np.array([np.nan if value is None else value for value in column])
         column = np.where(np.isfinite(column), column, np.nan)
         for method in self.needs.get(name, ()):
-            column[~self._is_sound[method]] = np.nan
+            column = np.where(self.judgement.sound.get(method, False), column, np.nan)
         return column
 
     def has(self, name: str) -> bool:
@@ -67,12 +76,12 @@ class Columns:
     def coefficients(self, row: int) -> dict[str, Array]:
         """One run's per-coefficient columns, from its sound methods only."""
         details, p = self.stored.details[row], self["p"][row]
-        sound = {name: arrays for name, arrays in details.coefficients.items() if self._is_sound[name][row]}
-        sources = {"post": sound.get(self.posterior_method(row, details), {})}
-        sources |= {name: sound.get(name, {}) for name in APPROXIMATIONS}
-        missing = np.full(p, np.nan)
+        sound = {name: arrays for name, arrays in details.coefficients.items() if self.judgement.sound[name][row]}
+        sources = {"post": sound.get(self.judgement.posterior_method(row, sound), {})}
+        sources |= {name: sound.get(name, {}) for name in self.beside_posterior}
+        missing, stem = np.full(p, np.nan), "x" if self.observed[row] else ""
         columns = {
-            "name": np.array(details.names or [f"{'x' * int(self.observed[row])}{i}" for i in range(1, p + 1)], object),
+            "name": np.array(details.names or [f"{stem}{i}" for i in range(1, p + 1)], object),
             "truth": missing if details.truth is None else details.truth,
         }
         for prefix, arrays in sources.items():
@@ -80,14 +89,14 @@ class Columns:
             columns |= {f"{prefix}_{kind}": arrays.get(kind, missing) for kind in kinds}
         return columns
 
-    def posterior_method(self, row: int, details: Details) -> str:
-        """The best sound method that gave this run's coefficients, or ""."""
-        given = [name for name in CANDIDATES if name in details.coefficients and self._is_sound[name][row]]
-        return min(given, key=lambda name: np.mean(details.coefficients[name].get("mean_se", 0.0)), default="")
+    def remedy(self) -> str:
+        """What to try for the runs that have no log Z."""
+        prior = Sphere() if self.sphere.all() else Prior()
+        return remedy(self.methods, Setting(prior, 1.0, int(self["p"].min()), int(self["n"].min())))
 
-    @cached_property
-    def _is_sound(self) -> dict[str, Array]:
-        return {name: is_sound(self.values[f"{name}_status"]) for name in METHODS}
+    def error_name(self, method: str) -> str:
+        """The column of log Z less this approximation."""
+        return "gap" if method == "nmf" else f"{method}_gap" if self.roles[method] == "bound" else f"{method}_error"
 
     def _each_setting(self, values: list[Any], dtype: Any = object) -> Array:
         return np.array(values, dtype)[self.stored.setting]
@@ -105,69 +114,71 @@ class Columns:
         self.values["replicate"] = self.stored.replicate
         keys = differing_keys(settings)
         # A swept `ais` or `sis` section must not take the name of that method's value.
-        keys = {f"{key}.options" if key in METHODS else key: values for key, values in keys.items()}
+        keys = {
+            f"{key}.options" if key in self.stored.methods or key in METHODS else key: values
+            for key, values in keys.items()
+        }
         self.values |= {key: self._each_setting(values) for key, values in keys.items() if key not in self.values}
         self.keys = list(keys)
         self._add("n_per_p", self["n"] / self["p"])
 
-    def _add_methods(self) -> None:
+    def _add_text(self, name: str, texts: Array | None) -> None:
         nothing = np.full(len(self), None, object)
-        for name in METHODS:
+        self._add(name, nothing if texts is None else np.where(texts == "", nothing, texts))
+
+    def _add_methods(self) -> None:
+        for name, role in self.roles.items():
             answers = self.methods.get(name)
             self._add(name, answers and answers.value, answers and answers.se, (name,))
-            if name in SAMPLERS:
+            if role == "estimate":
                 self._add(f"{name}_se", answers and answers.se, needs=(name,))
-            for part in ("status", "note"):
-                text = getattr(answers, part) if answers else nothing
-                self._add(f"{name}_{part}", np.where(text == "", nothing, text))
+            self._add_text(f"{name}_status", answers and answers.status)
+            self._add_text(f"{name}_note", answers and answers.note)
+            self._add_text(f"{name}_codes", answers and np.array([_codes(notes) for notes in answers.notes], object))
             self._add(f"{name}_seconds", answers and answers.seconds)
-            further = dict.fromkeys(METHODS[name].columns) | (answers.columns if answers else {})
+            promised = METHODS[name].columns if name in METHODS else ()
+            further = dict.fromkeys(promised) | (answers.columns if answers else {})
             for column, values in further.items():
                 # The conditions depend on X alone, so they stand even where mean field did not converge.
                 self._add(column, values, further.get(f"{column}_se"), () if column in CONDITIONS[:4] else (name,))
 
     def _add_reference(self) -> None:
-        estimates = {name: (answers.value, answers.se) for name, answers in self.methods.items()}
-        log_z, se, method = reference.best(self.methods, estimates, len(self))
-        se[method == "exact"] = 0.0
-        scales, p = self.stored.scales, self["p"]
+        (log_z, se, method), scales, p = self.judgement.log_z, self.stored.scales, self["p"]
         self._add("log_z", log_z, se)
         self._add("log_z_se", se)
-        self._add("reference", np.where(method == "", np.array(None), method))
+        self._add_text("reference", method)
         self._add("log_z_per_p", log_z / p, se / p)
-        # Rounding that could matter joins the error bar. Where it cannot, a difference in the last bits is 0.
-        self.rounding = reference.rounding(self.stored, log_z)
-        coarse = self.rounding > HARMLESS
-        noise = np.where(coarse, 0.0, np.minimum(100 * self.rounding, HARMLESS))
-        se = np.where(coarse, np.hypot(se, self.rounding), se)
-        self._add("log_evidence", scales.log_evidence(log_z), se)
-        self._add("free_energy", scales.free_energy(log_z), se / p)
+        self._add("log_evidence", scales.log_evidence(log_z), self.judgement.se)
+        self._add("free_energy", scales.free_energy(log_z), self.judgement.se / p)
         self._add("nmf_log_evidence", scales.log_evidence(self["nmf"]), needs=("nmf",))
-        se = np.where(se < noise, 0.0, se)
-        for name, approximation in (("gap", "nmf"), ("tap_error", "tap"), ("ep_error", "ep")):
-            error = log_z - self[approximation]
-            self._add(name, np.where(np.abs(error) < noise, 0.0, error), se, (approximation,))
-            self._add(f"{name}_per_p", self[name] / p, se / p, (approximation,))
-            self._add(f"{approximation}_per_p", self[approximation] / p, needs=(approximation,))
-        self._add("tap_abs_error_per_p", np.abs(self["tap_error_per_p"]), se / p, ("tap",))
+
+    def _add_errors(self) -> None:
+        p = self["p"]
+        for method in self.approximations:
+            name, (error, se) = self.error_name(method), self.judgement.error_of(self[method])
+            self._add(name, error, se, (method,))
+            self._add(f"{name}_per_p", error / p, se / p, (method,))
+            self._add(f"{method}_per_p", self[method] / p, needs=(method,))
+            if self.roles[method] == "approximation":
+                self._add(f"{method}_abs_error_per_p", np.abs(error) / p, se / p, (method,))
 
     def _add_statistics(self) -> None:
         given = {name: answers.statistics for name, answers in self.methods.items()}
         named = (name for statistics in given.values() for name in statistics if not name.endswith("_se"))
         self.statistics = [name for name in dict.fromkeys([*STATISTICS, *named]) if name != CONDITIONAL_GAP]
-        exact = np.full(len(self), np.nan)
-        for statistic in (CONDITIONAL_GAP, *self.statistics):
-            estimates = {
-                name: (own[statistic], own.get(f"{statistic}_se", exact))
-                for name, own in given.items()
-                if statistic in own
-            }
-            value, se, _ = reference.best(self.methods, estimates, len(self))
-            name, needs = (statistic, ("nmf",)) if statistic == CONDITIONAL_GAP else (f"post_{statistic}", ())
-            self._add(name, value, se, needs if "nmf" in given else ())
-            self._add(f"{name}_se", se)
-            for method in APPROXIMATIONS if statistic != CONDITIONAL_GAP else ():
+        value, se, _ = self.judgement.statistic(CONDITIONAL_GAP)
+        self._add(CONDITIONAL_GAP, value, se, ("nmf",) if "nmf" in given else ())
+        self._add(f"{CONDITIONAL_GAP}_se", se)
+        for statistic in self.statistics:
+            value, se, _ = self.judgement.statistic(statistic)
+            self._add(f"post_{statistic}", value, se)
+            self._add(f"post_{statistic}_se", se)
+            for method in self.beside_posterior:
                 self._add(f"{method}_{statistic}", given.get(method, {}).get(statistic), needs=(method,))
+
+
+def _codes(notes: Sequence[Note]) -> str:
+    return " ".join(note.code for note in gravest_first(notes)).strip()
 
 
 def pick(columns: dict[str, Array], name: str) -> Array:

@@ -4,15 +4,16 @@ from collections import Counter
 
 import numpy as np
 
+from vireg.inference.answers import gravest
+from vireg.methods.result import as_text
 from vireg.report import summary
 from vireg.report.columns import Columns
 from vireg.report.formats import wrap
 from vireg.report.groups import Groups
 from vireg.report.numbers import MISSING, Number, number
-from vireg.report.reference import CANDIDATES, SAMPLERS, is_sound
-from vireg.report.settings import caption, label
+from vireg.report.settings import caption, label, method_label
 from vireg.report.tables import table
-from vireg.report.verdict import advice, verdict
+from vireg.report.verdict import verdict
 from vireg.study.phrases import plural
 from vireg.study.store.stored import Stored
 
@@ -50,7 +51,7 @@ class _Run:
 
     def value(self, name: str) -> Number:
         mean, se, count = (part[0] for part in self.groups.means(name))
-        return number(mean, se, name)._replace(mark=f" ({plural(count, 'run')})" * int(count < len(self.columns)))
+        return number(mean, se, name)._replace(mark=f" ({plural(count, 'run')})" if count < len(self.columns) else "")
 
     def brief(self, name: str, beside: Number = MISSING) -> str:
         """Three digits, or as many as the number that it is to be compared with."""
@@ -63,7 +64,7 @@ class _Run:
             lines.append(("mean field (NMF)", self.value("nmf"), self._bound()))
         if self.has("log_z"):
             lines.append(("log Z", self.value("log_z"), self._sources()))
-        elif self.columns.methods.keys() & set(SAMPLERS):
+        elif any(answers.role == "estimate" for answers in self.columns.methods.values()):
             lines.append(("log Z", MISSING, "no method gave a value that can be trusted"))
         if self.has("gap"):
             lines.append(self._gap())
@@ -71,7 +72,11 @@ class _Run:
             lines.append(
                 ("gap", MISSING, f"between 0 and {self.brief('gap_bound')}, by a bound that needs no sampling")
             )
-        lines += [self._approximation(method) for method in ("tap", "ep") if self.has(method)]
+        lines += [
+            self._approximation(method)
+            for method in self.columns.approximations
+            if method != "nmf" and self.has(method)
+        ]
         if self.columns.observed.all() and self.has("log_evidence"):
             naive = f"; mean field gives {self.value('nmf_log_evidence')}" if self.has("nmf") else ""
             lines.append(("log evidence", self.value("log_evidence"), f"compare priors by this, not log Z{naive}"))
@@ -86,16 +91,16 @@ class _Run:
         return lines + self._statistics()
 
     def _bound(self) -> str:
+        if self.columns.sphere.all():
+            return ""
         certified = (self.columns["certified"] == 1).all()
-        return (
-            "" if self.columns.sphere.all() else "a lower bound" + "; its optimum is certified unique" * int(certified)
-        )
+        return "a lower bound; its optimum is certified unique" if certified else "a lower bound"
 
     def _sources(self) -> str:
         used = Counter(method for method in self.columns["reference"] if method)
         words = "exact" if set(used) == {"exact"} else f"by {' or '.join(used)}"
-        answers = self.columns.methods
-        agreeing = [m for m in SAMPLERS if m in answers and m not in used and is_sound(answers[m].status).all()]
+        judgement = self.columns.judgement
+        agreeing = [name for name in judgement.candidates if name not in used and judgement.sound[name].all()]
         if agreeing:
             words += f"; {' and '.join(agreeing)} {'agree' if len(agreeing) > 1 else 'agrees'}"
         if len(self.columns) > 1 and len(errors := self.columns["log_z_se"][self.columns["log_z_se"] > 0]):
@@ -107,14 +112,16 @@ class _Run:
         return "gap", self.value("gap"), f"log Z − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
 
     def _approximation(self, method: str) -> Line:
-        error, name = f"{method}_error", method.upper()
+        error, name = self.columns.error_name(method), method_label(method)
         remark = f"log Z − {name} = {self.value(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
         return name, self.value(method), remark if self.has(error) else ""
 
     def _statistics(self) -> list[Line]:
         lines = []
         for statistic in self.columns.statistics:
-            sources = [source for source in summary.SIDE_BY_SIDE if self.has(f"{source}_{statistic}")]
+            sources = [
+                source for source in ("post", *self.columns.beside_posterior) if self.has(f"{source}_{statistic}")
+            ]
             if any(np.nansum(self.columns[f"{s}_{statistic}"]) for s in sources) or (sources and statistic != "zeros"):
                 posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
                 others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}', posterior)}" for s in sources if s != "post")
@@ -129,7 +136,8 @@ class _Run:
         }
         simulated = not self.columns.observed.all()  # one data set is no sequence in p
         said = [
-            f"{label(name)} = {self.brief(name)}" + f" ({aims[name]})" * simulated for name in filter(self.has, aims)
+            f"{label(name)} = {self.brief(name)}" + (f" ({aims[name]})" if simulated else "")
+            for name in filter(self.has, aims)
         ]
         return wrap(f"Mukherjee & Sen's conditions: {', '.join(said)}.", hang="  ") if said else ""
 
@@ -138,14 +146,15 @@ class _Run:
         notes = []
         settled = not np.isnan(self.columns["log_z"]).any()
         for method, answers in self.columns.methods.items():
-            spare = settled and method in CANDIDATES and method not in self.columns["reference"]
+            spare = settled and answers.gives_log_z and method not in self.columns["reference"]
             for status, count in Counter(answers.status[answers.status != ""]).items():
-                note = answers.note[answers.status == status][0]
+                note = as_text(gravest(answers.notes[answers.status == status]))
                 if (status == "ok" and not note) or (spare and status in ("skipped", "imprecise")):
                     continue
-                share = f" in {count} of {len(self.columns)} runs" * (count < len(self.columns))
-                notes.append(method + f" {status}{share}" * (status != "ok") + f": {note}" * bool(note))
+                share = f" in {count} of {len(self.columns)} runs" if count < len(self.columns) else ""
+                opening = method if status == "ok" else f"{method} {status}{share}"
+                notes.append(f"{opening}: {note}" if note else opening)
         notes += summary.cautions(self.groups)
-        if not settled and self.columns.methods.keys() - {"limit", "replica"} and (remedy := advice(self.columns)):
-            notes.append(remedy)
-        return [wrap(note, hang="  ") for note in notes]
+        if not settled and any(answers.role != "limit" for answers in self.columns.methods.values()):
+            notes.append(self.columns.remedy())
+        return [wrap(note, hang="  ") for note in notes if note]

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vireg.errors import InputError
+from vireg.inference.answers import gravest
+from vireg.methods.result import as_text
 from vireg.model.arrays import Array
 from vireg.report.columns import Columns
 from vireg.report.settings import N_FORMULA, codes, label, short_names, words
@@ -114,18 +116,19 @@ class Groups:
         ]
 
     def account(self, method: str, rows: Array, sentence: str) -> str:
-        """The sentence with how many runs, and where, in place of {}; then the method's commonest note on them."""
-        notes = Counter(self.columns.methods[method].note[rows])
-        note = notes.most_common(1)[0][0].rstrip(".")
+        """The sentence with how many runs, and where, in place of {}; then the method's gravest note on them."""
+        notes = self.columns.methods[method].notes[rows]
         everywhere = len(rows) == len(self.of)
         counted = "every run" if everywhere else f"{len(rows):,} of {len(self.of):,} runs{self._where(rows)}"
-        return sentence.format(counted) + f" {'For example' if len(notes) > 1 else 'Its note'}: {note}." * bool(note)
+        if not (note := as_text(gravest(notes)).rstrip(".")):
+            return sentence.format(counted)
+        return f"{sentence.format(counted)} {'For example' if len(set(notes)) > 1 else 'Its note'}: {note}."
 
     def _where(self, rows: Array) -> str:
         counts = Counter(self.of[rows].tolist())
         keys = [key for key in self.keys if key != "n" or "p" not in self.keys or N_FORMULA not in self.keys]
         places = [f"{counts[group]} at {self.label(group, keys)}" for group in sorted(counts)[:3]]
-        return f" ({'; '.join(places + ['…'] * (len(counts) > 3))})" if len(self) > 1 else ""
+        return f" ({'; '.join([*places, '…'] if len(counts) > 3 else places)})" if len(self) > 1 else ""
 
     def _codes(self, keys: list[str]) -> Array:
         return codes(self.first * 0, *map(self.key, keys))

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vireg.inference.table import METHODS
 from vireg.model.arrays import Array
 
-# Only differences of these matter, so they keep four decimals and their error bars, as far as a double has digits.
-LOGARITHMS = {"nmf", "tap", "ep", "exact", "ais", "sis", "ais_upper", "log_z", "log_evidence", "nmf_log_evidence"}
+# Only differences of these and of the methods' values matter, so they keep four decimals, if a double has them.
+LOGARITHMS = {"ais_upper", "log_z", "log_evidence", "nmf_log_evidence"}
 COUNTS = {"certified": bool, "nmf_optima": int, "tap_optima": int}  # stored as floats
 
 
@@ -41,7 +42,8 @@ def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -
     if not math.isfinite(value):
         return MISSING
     least, large = 1e-9 * abs(value), 1e9
-    if name in LOGARITHMS:
+    logarithm = name in LOGARITHMS or (name in METHODS and METHODS[name].role != "limit")
+    if logarithm:
         least, large = max(min(least, 1e-9), 1e-16 * abs(value)), 1e15
     has_error = math.isfinite(se) and se > least
     size = max(abs(value), se if has_error else 0.0)
@@ -53,7 +55,7 @@ def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -
         places = -math.floor(math.log10(se / 2.95))
     else:
         places = max(4 - magnitude, -exponent)
-        if name in LOGARITHMS:
+        if logarithm:
             places = max(places, min(4, 14 - magnitude) if not exponent else 4 - exponent)
 
     if exponent and round(size / 10.0**exponent, places + exponent) >= 10:  # 9.7 ± 6 rounds to 10

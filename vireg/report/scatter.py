@@ -11,7 +11,6 @@ from vireg.model.arrays import Array
 from vireg.report.formats import visible
 from vireg.report.groups import Groups
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
-from vireg.report.verdict import advice
 
 TITLES = {"mean": "mean", "sd": "standard deviation", "inclusion": "inclusion probability"}
 LOOKS: dict[str, Any] = {
@@ -36,7 +35,7 @@ def draw(page: Figure, groups: Groups) -> list[str]:
     if not kinds and not limit:
         raise InputError(
             "a figure of coefficients needs `nmf`, and beside it `limit` or a sound `exact`, `sis` or `ais`. "
-            + f"{advice(columns) if columns.has('nmf') else ''} `vireg report` says what each method gave, ".lstrip()
+            + f"{columns.remedy() if columns.has('nmf') else ''} `vireg report` says what each method gave, ".lstrip()
             + "and --y draws any other column."
         )
     axes = page.subplots(len(kinds) + bool(limit), squeeze=False)[:, 0]

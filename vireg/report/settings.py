@@ -13,7 +13,7 @@ from vireg.model.arrays import Array
 from vireg.study.store.stored import Described
 
 N_FORMULA = "n_formula"  # a swept `n` as typed, which tells n = 2p from n = p² across values of p
-NOT_SETTING = {"methods", "replicates", "statistics", *METHODS}  # method options count only where they are swept
+NOT_SETTING = {"methods", "replicates", "statistics"}
 UNSAID = [("uniform", "low", -1), ("uniform", "high", 1), ("normal", "mean", 0)]
 LONGEST_KEY = 26  # characters
 LABELS = {
@@ -22,8 +22,6 @@ LABELS = {
     N_FORMULA: "n as",
     "n_per_p": "n/p",
     "nmf_per_p": "nmf/p",
-    "tap_per_p": "TAP/p",
-    "ep_per_p": "EP/p",
     "log_z": "log Z",
     "log_z_per_p": "log Z/p",
     "log_evidence": "log evidence",
@@ -31,22 +29,32 @@ LABELS = {
     "free_energy": "free energy",
     "gap_per_p": "gap/p",
     "gap_bound": "gap bound",
-    "tap_error": "TAP error",
-    "tap_error_per_p": "TAP error/p",
-    "tap_abs_error_per_p": "|TAP error|/p",
-    "ep_error": "EP error",
-    "ep_error_per_p": "EP error/p",
     "conditional_gap_per_p": "(nmf − M(b))/p",
     "tr_a2_per_p": "tr(A²)/p",
     "a_norm": "‖A‖",
     "a_row_sum": "row sum",
     "nmf_optima": "optima",
 }
+METHOD_LABELS = {
+    "_per_p": "{}/p",
+    "_error": "{} error",
+    "_error_per_p": "{} error/p",
+    "_abs_error_per_p": "|{} error|/p",
+    "_gap": "{} gap",
+    "_gap_per_p": "{} gap/p",
+}
 
 
 def label(name: str) -> str:
     """A key's or a column's name as people read it."""
+    for method in METHODS:
+        if name not in LABELS and name.startswith(method) and (form := METHOD_LABELS.get(name.removeprefix(method))):
+            return form.format(method_label(method))
     return LABELS.get(name, name)
+
+
+def method_label(name: str) -> str:
+    return (name in METHODS and METHODS[name].label) or name
 
 
 def differing_keys(settings: Sequence[Described]) -> dict[str, list[Any]]:
@@ -64,7 +72,9 @@ def differing_keys(settings: Sequence[Described]) -> dict[str, list[Any]]:
         else:
             keys[name] = values
 
-    for name in dict.fromkeys(key for config in configs for key in config if key not in NOT_SETTING):
+    # A method's options count only where they are swept.
+    ignored = {*NOT_SETTING, *METHODS, *(method for config in configs for method in config.get("methods", ()))}
+    for name in dict.fromkeys(key for config in configs for key in config if key not in ignored):
         descend(name, [config.get(name) for config in configs])
     if "true_sigma2" not in swept and all(c.get("true_sigma2", c["sigma2"]) == c["sigma2"] for c in configs):
         keys.pop("true_sigma2", None)

@@ -10,22 +10,23 @@ from vireg.report.columns import CONDITIONAL_GAP, CONDITIONS, Columns
 from vireg.report.formats import Column, Table, has_errors
 from vireg.report.groups import UNSOUND, Groups, Means, is_numeric
 from vireg.report.numbers import MISSING, Number, number, numbers
-from vireg.report.reference import CANDIDATES
 from vireg.report.settings import N_FORMULA, caption, label, words
 
-SIDE_BY_SIDE = ("post", "nmf", "tap", "limit")
 NOT_COMPARABLE = "log Z is normalised by a constant that depends on the prior and σ²: only log evidence can rank them."
 NO_YTY = "There is no log evidence, because the summary statistics came without yᵀy. Add `yty` to the file to get it."
 
 
 def headline(columns: Columns) -> list[str]:
     """The columns that a report shows unasked. On observed data log Z is left out, since it invites a wrong ranking."""
+    others = [method for method in columns.approximations if method != "nmf"]
     if columns.observed.all():
-        wanted = ["nmf_log_evidence", "log_evidence", "gap", "tap_error"]
+        wanted = ["nmf_log_evidence", "log_evidence", "gap", *map(columns.error_name, others)]
     else:
-        wanted = ["nmf_per_p", "log_z_per_p", "gap", "gap_per_p", "tap_error_per_p", "ep_error_per_p", "limit"]
+        wanted = ["nmf_per_p", "log_z_per_p", "gap", "gap_per_p"]
+        wanted += [f"{columns.error_name(method)}_per_p" for method in others]
+        wanted += [method for method, role in columns.roles.items() if role == "limit" and method != "replica"]
         if not columns.has("log_z"):
-            wanted[1:1] = ["tap_per_p", "ep_per_p"]
+            wanted[1:1] = [f"{method}_per_p" for method in others]
         if columns.has("tap_error_per_p"):  # where mean field fails, the gap grows with p, and gap/p says it all
             wanted.remove("gap")
         if columns.has("replica"):
@@ -97,7 +98,7 @@ class Summary:
             notes.insert(0, "† from one run, so ± is its Monte Carlo error and says nothing of other replicates.")
         errors = "± is the Monte Carlo error" if self.single else "± is the standard error over replicates"
         explained = has_errors(tables[:1] if rate else tables)  # a rate's table explains its own
-        title = " · ".join(setting_words(self.groups) + [errors] * explained)
+        title = " · ".join([*setting_words(self.groups), *([errors] if explained else [])])
         return [tables[0]._replace(title=title, notes=notes), *tables[1:]]
 
     def _cells(self, means: Means, name: str = "") -> list[Number]:
@@ -127,9 +128,10 @@ class Summary:
         behind = {method for name in names for method in columns.needs.get(name, ())} | set(columns["reference"])
         notes = []
         for method, answers in columns.methods.items():
+            warned = [any(note.severity != "info" for note in own) for own in answers.notes]
             for status in ("ok", "imprecise", "skipped"):
-                rows = np.flatnonzero((answers.status == status) & (answers.note != ""))
-                lacking = status == "skipped" and (method not in CANDIDATES or np.isnan(columns["log_z"][rows]).any())
+                rows = np.flatnonzero((answers.status == status) & warned)
+                lacking = status == "skipped" and (not answers.gives_log_z or np.isnan(columns["log_z"][rows]).any())
                 if len(rows) and (lacking or (method in behind and status != "skipped")):
                     opening = f"{method} has a caveat" if status == "ok" else f"{method} {status}"
                     notes.append(self.groups.account(method, rows, opening + " in {}."))
@@ -150,7 +152,7 @@ class Summary:
         contests = len(set(contest[rows]))
         if wrong := int(((true.rank == 1) & (naive.rank > 1)).sum()):
             notes.append(
-                "Mean field picks another winner" + f" for {wrong} of {contests} sets of y" * (contests > 1) + "."
+                f"Mean field picks another winner{f' for {wrong} of {contests} sets of y' if contests > 1 else ''}."
             )
         if ((true.rank == 2) & (true.behind.mean < 2 * true.behind.se)).any():
             notes.append("A winner's lead is under two standard errors, so its first place is not settled.")
@@ -163,7 +165,7 @@ class Summary:
 
     def _statistics(self) -> list[Table]:
         """A block of rows for each statistic, with the posterior and its approximations side by side."""
-        sources = list(SIDE_BY_SIDE)
+        sources = ["post", *self.columns.beside_posterior]
         present = {
             (source, name): self.groups.means(f"{source}_{name}")
             for name in self.columns.statistics
@@ -181,7 +183,9 @@ class Summary:
             blocks = (self._cells(present[source, n]) if (source, n) in present else [MISSING] * size for n in names)
             shown.append(Column("posterior" if source == "post" else source, [c for block in blocks for c in block]))
         which = Column("statistic", [name for name in names for _ in range(size)])
-        notes = ["coverage is the share of true coefficients inside their 95% intervals."] * ("coverage" in names)
+        notes = (
+            ["coverage is the share of true coefficients inside their 95% intervals."] if "coverage" in names else []
+        )
         keys = _take(self.keys, np.tile(np.arange(size), len(names))) if size > 1 else []
         return [Table("Posterior statistics, averaged over the coefficients", [which, *keys], shown, notes)]
 
@@ -209,7 +213,7 @@ class Summary:
         notes = ["A fit needs sound means of one sign at two or more values of p."]
         rows = self.groups.first[[groups[0] for groups, _ in fits]]
         title = f"{label(name)} as a power of p, with the fit's standard error"
-        return Table(title, key_columns(self.groups, rows, keys), shown, notes * (MISSING in shown[2].cells))
+        return Table(title, key_columns(self.groups, rows, keys), shown, notes if MISSING in shown[2].cells else [])
 
 
 def _take(columns: list[Column], rows: Array) -> list[Column]:

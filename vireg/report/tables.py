@@ -9,7 +9,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report import summary
 from vireg.report.columns import Columns, pick
-from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table, has_errors
+from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table, has_errors, visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.numbers import COUNTS, Number, numbers
 from vireg.report.settings import label, words
@@ -48,6 +48,16 @@ def frame(stored: Stored, coefficients: bool = False) -> "pd.DataFrame":
     return pd.DataFrame(_flat(stored, "coefficients" if coefficients else "runs", [], None)).infer_objects()
 
 
+def tracebacks(stored: Stored) -> str:
+    """Each different traceback of the methods that raised an exception."""
+    groups, blocks = Groups(Columns(stored)), []
+    for method, answers in stored.methods.items():
+        for text in filter(None, dict.fromkeys(answers.traceback)):
+            heading = groups.account(method, np.flatnonzero(answers.traceback == text), f"{method} failed in {{}}.")
+            blocks.append("\n".join(map(visible, [heading, *text.splitlines()])))
+    return "\n\n".join(blocks) or "No method raised an exception."
+
+
 def progress(stored: Stored) -> str:
     """A sentence on how many runs are done, or "" if all are."""
     if stored.done == stored.total:
@@ -79,7 +89,7 @@ def _in_order(groups: Groups) -> Array:
 def _identity(groups: Groups) -> list[str]:
     """The keys that tell the runs apart."""
     keys = summary.row_keys(groups) if len(groups) > 1 else []
-    return keys + ["replicate"] * (len(groups) < len(groups.of))
+    return [*keys, "replicate"] if len(groups) < len(groups.of) else keys
 
 
 def _typed(name: str, values: Array) -> Array:
@@ -115,9 +125,8 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
         errors = {name: flat[f"{name}_se"] for name in ("post_mean", "post_inclusion")}
         names = [name for name in names or _coefficient_defaults(flat) if name not in ("name", *_identity(groups))]
         shown = [Column(name, numbers(pick(flat, name), errors.get(name))) for name in names]
-    title = " · ".join(
-        summary.setting_words(groups) + ["± is the Monte Carlo error"] * has_errors([Table("", [], shown)])
-    )
+    errors_note = ["± is the Monte Carlo error"] if has_errors([Table("", [], shown)]) else []
+    title = " · ".join(summary.setting_words(groups) + errors_note)
     return [Table(title, heads, shown, [*groups.troubles(""), *summary.cautions(groups)])]
 
 
@@ -132,9 +141,10 @@ def _run_defaults(columns: Columns, rows: Array) -> list[Column]:
         for method, answers in columns.methods.items():
             for row in np.flatnonzero(answers.status[rows] == bad):
                 faults[row].append(f"{method} {bad}")
-    remarks = [", ".join(run[:2] + ["…"] * (len(run) > 2)) or "ok" for run in faults]
-    status = [Column("status", remarks)] * any(faults)
-    return status + shown + [_run_column(columns, "reference", rows)] * (len(set(columns["reference"]) - {None}) > 1)
+    remarks = [", ".join([*run[:2], "…"] if len(run) > 2 else run) or "ok" for run in faults]
+    if len(set(columns["reference"]) - {None}) > 1:
+        shown.append(_run_column(columns, "reference", rows))
+    return [Column("status", remarks), *shown] if any(faults) else shown
 
 
 def _run_column(columns: Columns, name: str, rows: Array) -> Column:

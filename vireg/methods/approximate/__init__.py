@@ -12,8 +12,7 @@ NMF = Method(
     options={"checks": Option(bool, True)},
     columns=("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound"),
     warm_up=WARM_UP,
-    # On the sphere it is no proven bound at finite p.
-    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:naive"), "role": "approximation"}},
+    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:naive")}},
 )
 TAP = Method(
     "tap",

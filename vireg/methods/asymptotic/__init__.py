@@ -32,5 +32,6 @@ REPLICA = Method(
     role="limit",
     revision=2,
     columns=("replica_mse", "replica_amp_mse"),
+    summaries=False,
     applies=all_of(_iid, _well_specified),
 )

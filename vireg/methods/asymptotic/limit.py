@@ -60,7 +60,7 @@ def limit(setting: Setting) -> Result:
         text = f"outside the theorem's range: it needs p ≪ n, and n/p is {setting.n / setting.p:.3g}"
         notes.append(Note("outside_theorem", text))
     if math.isinf(prior.high - prior.low):
-        notes.append(Note("outside_theorem", "outside the theorem's range: it is proved for bounded priors", "info"))
+        notes.append(Note("outside_theorem", "outside the theorem's range: it is proved for bounded priors"))
     return replace(
         result,
         notes=notes,

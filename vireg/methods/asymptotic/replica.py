@@ -38,7 +38,7 @@ def replica(setting: Setting) -> Result:
     value, bayes, reached = _solve(prior, setting.n / setting.p, setting.sigma2)
     error, notes = max(bayes.error, reached.error), []
     if bayes != reached:
-        notes.append(Note("hard_phase", "hard phase: message passing stops short of the Bayes error", "info"))
+        notes.append(Note("hard_phase", "hard phase: message passing stops short of the Bayes error"))
     if error > TOLERANCE:
         text = f"good only to about {error:.0e}, because sigma2 is so small beside the prior's values"
         notes.append(Note("coarse_quadrature", text))

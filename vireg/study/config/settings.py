@@ -149,7 +149,7 @@ def default_methods(config: Config) -> tuple[str, ...]:
 def make_task(config: Config, method: str) -> Task:
     options = getattr(config, method).model_dump(exclude_defaults=True) if METHODS[method].options else {}
     statistics = {name: formula.text for name, formula in config.statistics.items()}
-    return Task(digest(method, revisions(method), options, statistics), method, options)
+    return Task(digest(method, revisions(method), options, statistics), method, options, METHODS[method].role)
 
 
 def digest(*parts: Any) -> str:

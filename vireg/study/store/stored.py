@@ -9,13 +9,15 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from vireg.inference.answers import Answers, objects
 from vireg.inference.table import METHODS
+from vireg.methods.result import SOUND, Note
 from vireg.model.arrays import Array
 from vireg.model.scales import Scales
 from vireg.study.records import Outcome, Run
@@ -28,18 +30,6 @@ class Described(NamedTuple):
 
     config: dict[str, Any]
     swept: dict[str, Any]
-
-
-class Answers(NamedTuple):
-    """One method's `Result`s as columns. Rows without the method have the status "" and NaN for each number."""
-
-    status: Array
-    note: Array
-    value: Array
-    se: Array
-    seconds: Array
-    columns: dict[str, Array]  # only those that some row has
-    statistics: dict[str, Array]
 
 
 class Details(NamedTuple):
@@ -92,7 +82,7 @@ class Stored:
             records["response"][first],
             *_describe(records, rows),
             Scales(*(_any_known(records[name], chosen.values(), len(rows)) for name in Scales._fields)),
-            {method: _answers(records, index) for method, index in chosen.items()},
+            {method: _answers(records, method, index) for method, index in chosen.items()},
             total - unfinished,
             total,
             {method: _pick(records["task"], index) for method, index in chosen.items()},
@@ -195,13 +185,31 @@ def _describe(records: Ledger, rows: list[dict[str, int]]) -> tuple[Array, list[
     return setting, settings
 
 
-def _answers(records: Ledger, index: Array) -> Answers:
+def _answers(records: Ledger, method: str, index: Array) -> Answers:
     def further(prefix: str) -> dict[str, Array]:
         named = {name.removeprefix(prefix): _pick(records[name], index) for name in records if name.startswith(prefix)}
         return {name: column for name, column in named.items() if not np.isnan(column).all()}
 
-    plain = {name: _pick(records[name], index) for name in ("status", "note", "value", "se", "seconds")}
-    return Answers(**plain, columns=further("column:"), statistics=further("statistic:"))
+    def text(name: str) -> Array:
+        return _pick(records[name], index) if name in records else np.full(len(index), "", object)
+
+    return Answers(
+        METHODS[method].role if method in METHODS else max(text("role")) or "approximation",
+        text("status"),
+        objects(map(_notes, text("notes"), text("note"), text("status"))),
+        traceback=text("traceback"),
+        columns=further("column:"),
+        statistics=further("statistic:"),
+        **{name: _pick(records[name], index) for name in ("value", "se", "seconds")},
+    )
+
+
+@lru_cache(maxsize=1024)
+def _notes(coded: str, text: str, status: str) -> tuple[Note, ...]:
+    """A record of version 1 has only the text."""
+    if notes := tuple(Note(*note) for note in json.loads(coded or "[]")):
+        return notes
+    return (Note("", text, "warning" if status in SOUND else "error"),) if text else ()
 
 
 def _pick(column: Array, index: Array) -> Array:

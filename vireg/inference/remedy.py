@@ -1,0 +1,34 @@
+"""What to try where no method gave a log Z that can be trusted. It is chosen here, where all the results are known."""
+
+from collections.abc import Mapping
+
+from vireg.inference.answers import Answers
+from vireg.inference.table import METHODS
+from vireg.model.problem import Setting
+
+TRIED_WITHIN = ("unconfirmed", "disagrees")  # the methods that it uses were run as its check, and did not settle it
+REFUTED = ("under_bound", "differs_from_exact", "outdone")  # more of the same chains would miss the same mode
+
+
+def remedy(asked: Mapping[str, Answers], setting: Setting) -> str:
+    """One step that has not been tried: further methods if any apply, or else more time for one. "" if none is left."""
+    if any(answers.has("rounding").all() for answers in asked.values()):
+        return ""  # every method would lose as much, and the note has the remedy
+    known = {name: answers for name, answers in asked.items() if name in METHODS}
+    within = {
+        used for name, answers in known.items() if answers.has(*TRIED_WITHIN).any() for used in METHODS[name].uses
+    }
+    untried = [
+        method
+        for name, method in METHODS.items()
+        if method.suits and name not in {*asked, *within} and method.variant(setting).applies(setting) is True
+    ]
+    if untried:
+        useful = [name for name, answers in known.items() if answers.sound.any()]
+        reasons = "; ".join(f"{method.name} {method.suits}" for method in untried)
+        names = ",".join([*useful, *(method.name for method in untried)])
+        return f"To settle log Z, run with --set methods={names} ({reasons})."
+    for name, answers in known.items():
+        if "budget" in METHODS[name].options and ((answers.status == "unreliable") & ~answers.has(*REFUTED)).any():
+            return f"To settle log Z, try a larger {name}.budget."
+    return ""
