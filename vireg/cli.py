@@ -142,11 +142,18 @@ def sweep(
 @files_argument
 @click.option("--runs", is_flag=True, help="A row for each run, in place of means over replicates.")
 @click.option("--coefficients", is_flag=True, help="A row for each coefficient.")
+@click.option("--tracebacks", is_flag=True, help="Where each method that raised an exception did so.")
 @click.option("--columns", metavar="A,B", multiple=True, help="The columns to show.")
 @click.option("--rate", metavar="COLUMN", help="Fit the power of p at which this column changes.")
 @click.option("--format", "style", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
 def report(
-    files: tuple[Path, ...], runs: bool, coefficients: bool, columns: tuple[str, ...], rate: str | None, style: str
+    files: tuple[Path, ...],
+    runs: bool,
+    coefficients: bool,
+    tracebacks: bool,
+    columns: tuple[str, ...],
+    rate: str | None,
+    style: str,
 ) -> None:
     """Print a table of results.
 
@@ -156,7 +163,7 @@ def report(
     if runs and coefficients:
         raise click.UsageError("Give --runs or --coefficients, not both.")
     from vireg import api
-    from vireg.report.tables import progress, table
+    from vireg.report.tables import failures, progress, table
 
     view = "runs" if runs else "coefficients" if coefficients else "summary"
     for_machines = style in ("csv", "json")  # one valid document, with remarks kept out of it
@@ -165,7 +172,7 @@ def report(
     for group in groups:
         stored = api.read(group)
         title = f"{'% ' * (style == 'latex')}{group[0]}\n\n" if len(groups) > 1 else ""
-        tables.append(title + table(stored, view, _names(columns), rate, style))
+        tables.append(title + (failures(stored) if tracebacks else table(stored, view, _names(columns), rate, style)))
         if for_machines:
             say(progress(stored))
     show("\n".join(tables))

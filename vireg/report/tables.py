@@ -48,7 +48,7 @@ def frame(stored: Stored, coefficients: bool = False) -> "pd.DataFrame":
     return pd.DataFrame(_flat(stored, "coefficients" if coefficients else "runs", [], None)).infer_objects()
 
 
-def tracebacks(stored: Stored) -> str:
+def failures(stored: Stored) -> str:
     """Each different traceback of the methods that raised an exception."""
     groups, blocks = Groups(Columns(stored)), []
     for method, answers in stored.methods.items():

@@ -191,7 +191,7 @@ def _answers(records: Ledger, method: str, index: Array) -> Answers:
         return {name: column for name, column in named.items() if not np.isnan(column).all()}
 
     def text(name: str) -> Array:
-        return _pick(records[name], index) if name in records else np.full(len(index), "", object)
+        return _pick(records[name], index)
 
     return Answers(
         METHODS[method].role if method in METHODS else max(text("role")) or "approximation",
