@@ -17,6 +17,7 @@ from vireg.model.data import Data
 from vireg.model.designs import Design
 from vireg.model.priors import Prior, Sphere, Tilt
 from vireg.model.scales import Scales
+from vireg.model.unknowns import Unknowns, Values
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Setting:
     signal: Formula | Prior | Sphere | None = None  # φ(x), a law, or None for the prior itself
     true_sigma2: float | None = None
     statistics: Mapping[str, Formula] = field(default_factory=dict)  # ζ(b, b0, x) by name
+    unknowns: Unknowns | None = None  # with them, `prior` and `sigma2` are only a typical member of the family
     shifts: Array | None = None  # what is added to each coefficient's prior log odds of not being 0
 
     @property
@@ -41,7 +43,8 @@ class Setting:
     def well_specified(self) -> bool:
         """Whether the data come from the model itself, which makes the true coefficients a posterior draw."""
         from_prior = self.signal is None or self.signal == self.prior
-        return self.design is not None and from_prior and self.true_sigma2 in (None, self.sigma2)
+        same_noise = self.true_sigma2 in (None, self.sigma2)
+        return self.design is not None and self.unknowns is None and from_prior and same_noise
 
     @property
     def positions(self) -> Array:
@@ -78,8 +81,14 @@ class Problem:
             sigma2=sigma2 or old.sigma2,
             signal=old.prior if old.signal is None else old.signal,
             true_sigma2=old.true_sigma2 or old.sigma2,
+            unknowns=None,
         )
         return replace(self, setting=setting, origin=self.origin or self)
+
+    def at(self, values: Values) -> "Problem":
+        """The problem with its unknown hyperparameters fixed at these values."""
+        assert self.setting.unknowns is not None, "it has no unknowns"
+        return self.varied(*self.setting.unknowns.member(values, self.data))
 
     @property
     def prior(self) -> Any:
@@ -121,6 +130,10 @@ class Problem:
 
     @cached_property
     def scales(self) -> Scales:
+        if unknowns := self.setting.unknowns:
+            return Scales(
+                math.nan, self.data.yty, self.n, self.p, math.nan if "sigma2" in unknowns.keys else self.sigma2
+            )
         baseline = float(self.tilt(0.0, self.d).c.sum()) if isinstance(self.prior, Prior) else 0.0
         return Scales(baseline, self.data.yty, self.n, self.p, self.sigma2)
 
