@@ -101,6 +101,17 @@ def test_a_categorical_is_a_factor_with_its_own_order_and_only_the_levels_in_use
         prepare(people(30, 0), "y", factors=["who", "diet"])
 
 
+def test_levels_that_differ_by_a_slip_are_refused():
+    def names(*levels):
+        return prepare(pd.DataFrame({"f": levels * 2, "y": range(2 * len(levels))}), "y", factors="f").data.names
+
+    for slip in ("CLAY", "clay.", "ｃｌａｙ"):
+        with pytest.raises(InputError, match=f"`f` has both .*`{slip}`"):
+            names("clay", "sand", slip)
+    assert names("AA", "Aa", "aa") == ("f=Aa", "f=aa")
+    assert names("a", "ros\u00e9", "rose\u0301") == ("f=rosé",)
+
+
 @pytest.mark.parametrize(
     ("no", "yes", "keys"),
     [(0, 1, {}), (1, 2, {}), (False, True, {}), ("control", "Case", {}), ("no", "yes", {}), ("b", "a", {"event": "A"})],

@@ -105,10 +105,18 @@ def test_a_small_panel_still_gives_a_proper_regression_with_the_same_likelihood(
     assert explained > 200 and explained == pytest.approx(data.yty / 2, abs=1) and data.n == data.yty - 1
 
 
+def test_an_ld_table_with_a_column_of_names_anywhere_and_its_rows_in_any_order(read, keys, tmp_path):
+    x, _, assoc = study()
+    x, assoc = x.rename(columns=lambda name: f"1:{name[2:]}"), assoc.assign(SNP="1:" + assoc.SNP.str[2:])
+    x.corr().assign(variant=x.columns)[::-1].to_csv(tmp_path / "named.csv", index=False)
+    source = DataSource(**keys(assoc, x.corr()) | {"ld": "named.csv"})
+    np.testing.assert_allclose(read_data(source, tmp_path).data.gram.dense(), read(assoc, x.corr()).data.gram.dense())
+
+
 def test_variants_without_a_score_or_correlations(read):
     x, _, assoc = study()
     assoc.loc[1, "Z"], ld = np.nan, x.assign(rs2=0).drop(columns="rs7").corr()
-    with pytest.raises(InputError, match=r"no z-score: rs1\. `incomplete: drop`"):
+    with pytest.raises(InputError, match=r"no z-score: rs1\..*`incomplete: drop`"):
         read(assoc, ld)
     with pytest.raises(InputError, match=r"no correlations in .*: rs2, rs7\."):
         read(assoc, ld, drop="rs1")

@@ -1,5 +1,7 @@
 """Columns as numbers: a factor becomes indicators of its levels, and a response of two words becomes 0 and 1."""
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -43,7 +45,18 @@ def levels_in_use(part: Part, codes: Array, levels: Sequence[str]) -> tuple[Arra
     if len(present) == len(codes) > 2:
         cause = f"{part.table.source}: the factor `{part.name}` has another level in every row."
         raise InputError(f"{cause} If it names the rows, make it the `id`.", "factors")
-    return np.where(np.isnan(codes), np.nan, np.searchsorted(present, codes)), [levels[int(at)] for at in present]
+    levels, spellings = [levels[int(at)] for at in present], dict[str, str]()
+    for level in levels:
+        if (other := spellings.setdefault(_gist(level), level)) != level:
+            cause = f"{part.table.source}: the factor `{part.name}` has both `{other}` and `{level}`."
+            raise InputError(f"{cause} Spell them alike if they are one level, and further apart if not.", "factors")
+    return np.where(np.isnan(codes), np.nan, np.searchsorted(present, codes)), levels
+
+
+def _gist(level: str) -> str:
+    """Without what a slip of the hand changes. Case counts in short codes, such as the genotypes AA and Aa."""
+    level = re.sub(r"\.0*$", "", unicodedata.normalize("NFKC", level))
+    return level.casefold() if len(level) > 2 else level
 
 
 def coded_names(names: Sequence[str], levels: Mapping[str, Sequence[str]], intercept: bool) -> list[str]:

@@ -102,7 +102,11 @@ def _read_ld(file: File, folder: Path) -> tuple[Array, list[str] | None]:
         ld, names = matrices.from_arrays(path, missing=True)
     else:
         table = open_table(path, file, "x")
+        if table.frame.shape[1] == len(table.frame) + 1:
+            table.take_labels()
         (ld, names), labels = matrices.from_table(table), table.labels
+        if labels is not None and names and sorted(labels) == sorted(names) and tuple(labels) != names:
+            ld = ld[:, table.frame.columns.get_indexer(labels)]
     if ld.shape[0] != ld.shape[1]:
         shape = f"{path.name} has {plural(ld.shape[0], 'row')} and {plural(ld.shape[1], 'column')}"
         raise InputError(f"{shape}. It must be a square matrix, as from `plink --r square`.", "file")
@@ -147,7 +151,9 @@ def _usable(variants: Variants, places: Array, ld: Array, source: DataSource, fi
         if len(names := variants.names[usable & lacking]):
             which = f"{plural(len(names), 'variable')} with {lack}: {some(names)}."
             if source.incomplete == "refuse":
-                raise InputError(f"found {which} `incomplete: drop` leaves them out.", "incomplete")
+                raise InputError(
+                    f"found {which} Correct any that are misspelt; `incomplete: drop` leaves them out.", "incomplete"
+                )
             account.append(f"Left out {which}")
         usable &= ~lacking
     if not usable.any():

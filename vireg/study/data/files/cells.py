@@ -6,6 +6,7 @@ that two conventions share, 1,234 or 1.234, is settled by the table's other cell
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from vireg.errors import InputError
 
@@ -14,7 +15,7 @@ MISSING = frozenset(
 )
 TRUTH = {"true": 1.0, "false": 0.0}
 SPACES = " \u00a0\u202f\u2009'’"  # thousands marks under either decimal mark
-ENOUGH_VOTES = 1000  # cells that show the decimal mark. A later number with the other mark is refused as text
+ENOUGH_VOTES = 100  # cells that show the decimal mark. A later number with the other mark is refused as text
 
 
 def _grammar(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -38,6 +39,7 @@ def number(cell: str, decimal: str) -> float | None:
     return float(cell.translate(PLAIN[decimal])) if NUMBER[decimal].fullmatch(cell) else TRUTH.get(cell.lower())
 
 
+@lru_cache(maxsize=256)  # a wide table's cells are mostly 0, 1 and 2
 def is_number(cell: str) -> bool:
     """Under either decimal mark."""
     return bool(NUMBER["."].fullmatch(cell) or NUMBER[","].fullmatch(cell))

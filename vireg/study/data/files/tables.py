@@ -1,6 +1,7 @@
 """A table whose columns can be had as numbers or as categories, and whose faults are named by row and column."""
 
 import difflib
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -49,6 +50,13 @@ class Table:
         """Name the rows by these columns. A row that lacks one of them has no name."""
         parts = zip(*map(self.texts, ids), strict=True)
         self.labels = np.array([" ".join(cells) if all(cells) else "" for cells in parts], dtype=object)
+
+    def take_labels(self) -> None:
+        """Name the rows by the first column of words, or else by the first of all, which then is a column no more."""
+        names = self.frame.columns.tolist()
+        name = next(filter(self.holds_words, names), names[0])
+        self.label([name])
+        self.frame = self.frame.drop(columns=name)
 
     def places(self) -> dict[str, int]:
         """The position of each row, by its name."""
@@ -121,10 +129,11 @@ class Table:
 
     def categories(self, name: str) -> tuple[Array, list[str]]:
         """Each row's place among the levels, or NaN; and the levels: in pandas' order, or else by value or alphabet."""
-        texts = self.texts(name)
+        texts = [unicodedata.normalize("NFC", text) for text in self.texts(name)]
         found = set(texts) - NO_LEVEL - ({str(PLINK_MISSING)} if self.pedigree else set())
         if name in self.categorical:
-            levels = [level for level in as_labels(self.frame[name].cat.categories) if level in found]
+            own = (unicodedata.normalize("NFC", level) for level in as_labels(self.frame[name].cat.categories))
+            levels = [level for level in dict.fromkeys(own) if level in found]
         else:
             values = {level: cells.number(level, self.decimal) for level in found}
             numeric = all(value is not None and np.isfinite(value) for value in values.values())

@@ -44,7 +44,7 @@ def read_text(
     if layout.header and not header[-1] and layout.width - 1 not in vacant and _blank(frame[layout.width - 1])[0]:
         raise InputError(f"{path.name} has values in its last column, but no heading. Name every column.", "file")
     spoken_for = as_text | {folded(name) for name in wanted}
-    free = [j for j, name in enumerate(names) if folded(name) not in spoken_for]
+    free = [j for j, name in enumerate(names) if (j == 0 or not header[j]) and folded(name) not in spoken_for]
     labelled = [j for j in free if j not in vacant and _are_row_names(frame[j], j, layout)][:1]
     labels = as_labels(frame[labelled[0]]) if labelled else None
     frame = frame.drop(columns=vacant + labelled)
