@@ -101,7 +101,7 @@ def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | 
     for line in api.account(runs):
         show(line)
     tally = api.execute(runs, out, jobs, progress=True)
-    show(describe(api.read([out], runs)))
+    show(describe(api.read([out], runs), api.account(runs)))
     _finish(tally, out)
 
 

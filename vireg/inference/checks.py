@@ -2,7 +2,7 @@
 
 A method judges only itself, and a sampler that never met a mode cannot know of it. Side by side they can be checked:
 
-- the ELBO is a lower bound on log Z;
+- the ELBO is a lower bound on log Z, and the ELBO plus `gap_bound` an upper one;
 - an estimate must agree with the exact value, and two estimates with each other;
 - an estimate is unbiased for Z even when it is unreliable, so by Markov's inequality it overshoots log Z by k nats with
   probability at most e^(−k). So of two that are far apart, the lower is wrong.
@@ -24,10 +24,11 @@ from vireg.model.scales import Scales
 
 STANDARD_ERRORS = 4  # how far apart two sound values may lie
 ACCURACY = 1e-6  # nats: no method promises more
-OVERSHOOT = 12  # nats: a sampler exceeds log Z by more in under one run in 100,000
+OVERSHOOT = 4  # nats: even an unreliable sampler exceeds log Z by more in under one run in 50
 DECISIVE = 7  # nats: the same in under one run in 1,000, which is enough to believe it against another
 REASONS = {
     "under_bound": "which is a lower bound, so it misses part of the posterior or has lost accuracy",
+    "over_bound": "which is more than `gap_bound` allows",
     "over_exact": "so it is no lower bound",
     "differs_from_exact": "so its standard error is not to be believed",
     "outdone": "and a sampler seldom overshoots by so much, so it missed a mode",
@@ -53,7 +54,7 @@ def cross_check(methods: Mapping[str, Answers], scales: Scales, product: Array) 
     Each check hears all its witnesses before it strikes any, so the order of the methods changes nothing.
     """
     panel = _Panel(dict(methods), scales, product)
-    for check in (_against_bounds, _against_exact, _far_below_another, _between_estimates):
+    for check in (_against_bounds, _against_gap_bound, _against_exact, _far_below_another, _between_estimates):
         for refutation in list(check(panel)):
             panel.strike(refutation)
     return panel.methods
@@ -77,6 +78,11 @@ class _Panel:
         slack = STANDARD_ERRORS * (self.error(name, other) + rounding(self.scales, value)) + ACCURACY
         return value < self.methods[other].value - by - slack
 
+    def over_gap_bound(self, name: str) -> Array:
+        if "nmf" not in self.methods:
+            return np.zeros(len(self.product), bool)
+        return self.under("nmf", name, self.methods["nmf"].columns.get("gap_bound", np.inf))
+
     def apart(self, name: str, other: str) -> Array:
         return self.under(name, other) | self.under(other, name)
 
@@ -88,6 +94,8 @@ class _Panel:
 
     def strike(self, refutation: Refutation) -> None:
         name, runs, witness, code = refutation
+        if not runs.any():
+            return
         own, error = self.methods[name], self.error(name, witness)
         status, notes = own.status.copy(), own.notes.copy()
         for run in np.flatnonzero(runs & own.sound):
@@ -110,6 +118,11 @@ def _against_bounds(panel: _Panel) -> Iterator[Refutation]:
             )
 
 
+def _against_gap_bound(panel: _Panel) -> Iterator[Refutation]:
+    for name in panel.names("exact", "estimate"):
+        yield Refutation(name, panel.over_gap_bound(name), "nmf", "over_bound")
+
+
 def _against_exact(panel: _Panel) -> Iterator[Refutation]:
     for name, other in permutations(panel.names("exact", "estimate"), 2):
         yield Refutation(name, panel.exact(other) & panel.apart(name, other), other, "differs_from_exact")
@@ -122,12 +135,14 @@ def _far_below_another(panel: _Panel) -> Iterator[Refutation]:
 
 
 def _between_estimates(panel: _Panel) -> Iterator[Refutation]:
+    """An unreliable estimate is heard too, unless it is known to be too high."""
     unsettled = panel.unsettled()
     for name, other in permutations(panel.names("estimate"), 2):
-        witness = panel.methods[other]
-        yield Refutation(name, unsettled & witness.sound & panel.apart(name, other), other, "disputed")
-        # An unreliable estimate's standard error means nothing, so it gives no slack.
-        error = STANDARD_ERRORS * (np.nan_to_num(panel.methods[name].se) + rounding(panel.scales, witness.value))
-        yield Refutation(
-            name, unsettled & (panel.methods[name].value + error < witness.value - OVERSHOOT), other, "outdone"
-        )
+        own, witness = panel.methods[name], panel.methods[other]
+        heard = unsettled & ~panel.over_gap_bound(other) & ~witness.has("rounding")
+        yield Refutation(name, heard & witness.sound & panel.apart(name, other), other, "disputed")
+        # Its chains passed their own checks, and it gave way only to another sampler's.
+        yield Refutation(name, heard & witness.has("disagrees") & panel.under(name, other), other, "disputed")
+        # Otherwise its standard error means nothing, and gives no slack.
+        slack = STANDARD_ERRORS * (np.nan_to_num(own.se) + rounding(panel.scales, own.value))
+        yield Refutation(name, heard & (own.value + slack < witness.value - OVERSHOOT), other, "outdone")

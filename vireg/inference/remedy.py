@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from vireg.inference.answers import Answers
 from vireg.inference.table import METHODS
 from vireg.model.problem import Setting
 
 TRIED_WITHIN = ("unconfirmed", "disagrees")  # the methods that it uses were run as its check, and did not settle it
-REFUTED = ("under_bound", "differs_from_exact", "outdone")  # more of the same chains would miss the same mode
+REFUTED = ("under_bound", "over_bound", "differs_from_exact", "outdone")  # more of the same would err in the same way
 
 
 def remedy(asked: Mapping[str, Answers], setting: Setting) -> str:
@@ -28,7 +30,8 @@ def remedy(asked: Mapping[str, Answers], setting: Setting) -> str:
         reasons = "; ".join(f"{method.name} {method.suits}" for method in untried)
         names = ",".join([*useful, *(method.name for method in untried)])
         return f"To settle log Z, run with --set methods={names} ({reasons})."
-    for name, answers in known.items():
+    # Samplers err low far more often than high, so the highest is the likeliest to have seen every mode.
+    for name, answers in sorted(known.items(), key=lambda pair: -np.nanmax(pair[1].value, initial=-np.inf)):
         if "budget" in METHODS[name].options and ((answers.status == "unreliable") & ~answers.has(*REFUTED)).any():
             return f"To settle log Z, try a larger {name}.budget."
     return ""

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from vireg.inference.misfit import with_misfit
 from vireg.methods.apply import apply
 from vireg.methods.approximate import EP, NMF, TAP
 from vireg.methods.asymptotic import LIMIT, REPLICA
@@ -19,7 +20,10 @@ METHODS: dict[str, Method] = {method.name: method for method in (NMF, TAP, EP, E
 def solve(
     name: str, subject: Problem | Setting, rng: np.random.Generator | None = None, threads: int = 1, **options: Any
 ) -> Result:
-    return apply(METHODS[name], subject, rng, threads, **options)
+    result = apply(METHODS[name], subject, rng, threads, **options)
+    if isinstance(subject, Problem) and METHODS[name].role in ("exact", "estimate"):
+        return with_misfit(subject, result)
+    return result
 
 
 def revisions(name: str) -> Any:

@@ -17,7 +17,9 @@ INCLUSION = 0.1
 EXCLUDED = 0.05  # a coefficient that both sides include less often than this is left out by both, whatever its spread
 NEGLIGIBLE_GAP = 0.01  # the gap is KL(mean field ‖ posterior): below this, marginals differ only in rare events
 
-Finding = Literal["no_gap", "lost_in_rounding", "wrong_evidence", "wrong_coefficients", "borderline", "trusted"]
+Finding = Literal[
+    "no_gap", "lost_in_rounding", "wrong_evidence", "wrong_coefficients", "borderline", "unsearched", "trusted"
+]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Verdict:
     gap: float = np.nan
     se: float = np.nan
     compared: bool = False  # whether both sides gave coefficients
+    grounds: str = ""  # why no mode can have been overlooked, if anything shows that
     faults: Mapping[str, Array] = field(default_factory=dict)  # each coefficient's errors, where over 1 is wrong
 
     @property
@@ -46,6 +49,7 @@ def judge(judgement: Judgement, run: int, table: Mapping[str, Array]) -> Verdict
     faults = _faults(table)
     if gap + 2 * se <= NEGLIGIBLE_GAP:
         faults = {kind: 0 * size for kind, size in faults.items()}
+    grounds = _grounds(judgement, run)
     finding: Finding = "trusted"
     if gap - 2 * se > GAP:
         finding = "wrong_evidence"
@@ -53,7 +57,19 @@ def judge(judgement: Judgement, run: int, table: Mapping[str, Array]) -> Verdict
         finding = "wrong_coefficients"
     elif gap + 2 * se > GAP:
         finding = "borderline"
-    return Verdict(finding, gap, se, bool(np.isfinite(table["post_mean"] + table["nmf_mean"]).all()), faults)
+    elif not grounds:
+        finding = "unsearched"
+    return Verdict(finding, gap, se, bool(np.isfinite(table["post_mean"] + table["nmf_mean"]).all()), grounds, faults)
+
+
+def _grounds(judgement: Judgement, run: int) -> str:
+    """A sampler that misses the same mode as mean field agrees with it, so agreement alone is no evidence."""
+    reference = judgement.methods[judgement.log_z.method[run]]
+    if reference.is_exact[run]:
+        return "log Z is exact, so no mode is overlooked"
+    if "certified" in (columns := judgement.methods["nmf"].columns) and columns["certified"][run] == 1:
+        return "mean field's optimum is certified unique, so there was no other mode to search for"
+    return next((note.text for note in reference.notes[run] if note.code == "searched"), "")
 
 
 def contradicts_model(free_energy: float, n: int, p: int) -> bool:

@@ -169,12 +169,15 @@ class Columns:
         value, se, _ = self.judgement.statistic(CONDITIONAL_GAP)
         self._add(CONDITIONAL_GAP, value, se, ("nmf",) if "nmf" in given else ())
         self._add(f"{CONDITIONAL_GAP}_se", se)
-        for statistic in self.statistics:
+        for place, statistic in enumerate(self.statistics):
+            # An older file may have a statistic under a name that another column now has.
+            taken = any(f"{source}_{statistic}" in self.values for source in ("post", *self.beside_posterior))
+            name = self.statistics[place] = f"{statistic}_statistic" if taken else statistic
             value, se, _ = self.judgement.statistic(statistic)
-            self._add(f"post_{statistic}", value, se)
-            self._add(f"post_{statistic}_se", se)
+            self._add(f"post_{name}", value, se)
+            self._add(f"post_{name}_se", se)
             for method in self.beside_posterior:
-                self._add(f"{method}_{statistic}", given.get(method, {}).get(statistic), needs=(method,))
+                self._add(f"{method}_{name}", given.get(method, {}).get(statistic), needs=(method,))
 
 
 def _codes(notes: Sequence[Note]) -> str:

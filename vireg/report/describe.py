@@ -1,6 +1,7 @@
 """What `vireg run` prints: one setting's results in a few lines, then what to know and what to do next."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,15 +14,18 @@ from vireg.report.groups import Groups
 from vireg.report.numbers import MISSING, Number, number
 from vireg.report.settings import caption, label, method_label
 from vireg.report.tables import table
-from vireg.report.verdict import verdict
+from vireg.report.verdict import QUOTED, verdict
 from vireg.study.phrases import plural
 from vireg.study.store.stored import Stored
 
 Line = tuple[str, Number, str]  # a quantity's name, its value and a remark
 
 
-def describe(stored: Stored) -> str:
-    """The replicates of one setting. Several settings get the report's table."""
+def describe(stored: Stored, account: Sequence[str] = ()) -> str:
+    """The replicates of one setting. Several settings get the report's table.
+
+    Warnings in the `account` of the data are repeated before the verdict, which they may undo.
+    """
     if not len(stored) or len(groups := Groups(columns := Columns(stored))) > 1:
         return table(stored).rstrip("\n")
     heading, run = caption(stored.settings[0].config), _Run(groups)
@@ -30,6 +34,7 @@ def describe(stored: Stored) -> str:
         heading.append(f"± is the standard error over {len(stored)} replicates")
     blocks = [wrap(" · ".join(heading)), lines, run.conditions(), "\n".join(run.notes())]
     if columns.observed.all():
+        blocks += [wrap(line) for line in account if line.startswith("Warning:")]
         blocks += verdict(columns, int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0]))
     return "\n\n".join(block for block in blocks if block)
 
@@ -47,7 +52,7 @@ class _Run:
     """One group's means, put into words."""
 
     def __init__(self, groups: Groups) -> None:
-        self.groups, self.columns, self.has = groups, groups.columns, groups.columns.has
+        self.groups, self.columns, self.has = groups, groups.columns, groups.has
 
     def value(self, name: str) -> Number:
         mean, se, count = (part[0] for part in self.groups.means(name))
@@ -118,14 +123,13 @@ class _Run:
 
     def _statistics(self) -> list[Line]:
         lines = []
-        for statistic in self.columns.statistics:
+        for statistic in summary.shown_statistics(self.groups):
             sources = [
                 source for source in ("post", *self.columns.beside_posterior) if self.has(f"{source}_{statistic}")
             ]
-            if any(np.nansum(self.columns[f"{s}_{statistic}"]) for s in sources) or (sources and statistic != "zeros"):
-                posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
-                others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}', posterior)}" for s in sources if s != "post")
-                lines.append((f"posterior {statistic}", posterior, others))
+            posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
+            others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}', posterior)}" for s in sources if s != "post")
+            lines.append((f"posterior {statistic}", posterior, others))
         return lines
 
     def conditions(self) -> str:
@@ -144,11 +148,14 @@ class _Run:
     def notes(self) -> list[str]:
         """Each method's status and note, except of a route to log Z that was merely not the best."""
         notes = []
+        said = QUOTED if self.columns.observed.all() and self.has("gap") else ()
         settled = not np.isnan(self.columns["log_z"]).any()
         for method, answers in self.columns.methods.items():
             spare = settled and answers.gives_log_z and method not in self.columns["reference"]
             for status, count in Counter(answers.status[answers.status != ""]).items():
-                note = as_text(gravest(answers.notes[answers.status == status]))
+                note = as_text(
+                    each for each in gravest(answers.notes[answers.status == status]) if each.code not in said
+                )
                 if (status == "ok" and not note) or (spare and status in ("skipped", "imprecise")):
                     continue
                 share = f" in {count} of {len(self.columns)} runs" if count < len(self.columns) else ""

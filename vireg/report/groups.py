@@ -1,9 +1,10 @@
 """Runs grouped by setting: means with standard errors, series along a key, and powers of p.
 
-Only sound values enter a mean, and every mean knows how many runs it rests on.
+Only sound values enter a mean, the means of a row rest on the same runs, and each knows how many those are.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ class Rate(NamedTuple):
 class Groups:
     """`of[row]` is each run's group. Groups are sorted by their keys: numbers rise, and text keeps its order."""
 
-    def __init__(self, columns: Columns) -> None:
+    def __init__(self, columns: Columns, together: Sequence[str] = ()) -> None:
+        """`together` names the columns that will stand side by side, if they are not the usual ones."""
         self.columns = columns
         first = np.unique(columns.stored.setting, return_index=True)[1]  # a row for each setting
         setting = codes(first * 0, *(columns[key][first] for key in columns.keys if key != N_FORMULA))
@@ -50,6 +52,7 @@ class Groups:
         plain = [key for key in columns.keys if not key.endswith("digest")]
         self.keys = plain if self._determine(plain, columns.keys) else columns.keys
         self.short = short_names(value for key in self.keys for value in self.key(key))
+        self.common = self._common_runs(together)
 
     def __len__(self) -> int:
         return len(self.first)
@@ -71,7 +74,10 @@ class Groups:
         )
 
     def means(self, name: str) -> Means:
-        return self.average(self.columns.sound(name), self.columns.errors.get(name))
+        return self.average(np.where(self.common, self.columns.sound(name), np.nan), self.columns.errors.get(name))
+
+    def has(self, name: str) -> bool:
+        return self.columns.has(name) and bool(self.means(name).runs.any())
 
     def average(self, values: Array, errors: Array | None = None) -> Means:
         """Of any column, passing over its NaNs."""
@@ -123,6 +129,21 @@ class Groups:
         if not (note := as_text(gravest(notes)).rstrip(".")):
             return sentence.format(counted)
         return f"{sentence.format(counted)} {'For example' if len(set(notes)) > 1 else 'Its note'}: {note}."
+
+    def _common_runs(self, names: Sequence[str]) -> Array:
+        """In each group, the runs that have all these columns, of which the first count most if none has them all.
+
+        By default they need log Z and mean field, and every approximation must have been asked for. One that then
+        did not converge shortens only its own means, lest it take the others' runs with it.
+        """
+        columns, common = self.columns, np.ones(len(self.of), bool)
+        needs = [np.isfinite(columns.sound(name)) for name in names or ("log_z", "nmf")]
+        if not names:
+            needs += [columns.methods[name].status != "" for name in columns.approximations if name in columns.methods]
+        for known in needs:
+            possible = np.bincount(self.of, common & known, len(self)) > 0
+            common &= known | ~possible[self.of]
+        return common
 
     def _where(self, rows: Array) -> str:
         counts = Counter(self.of[rows].tolist())

@@ -34,6 +34,23 @@ def headline(columns: Columns) -> list[str]:
     return [name for name in wanted if columns.has(name)]
 
 
+def shown_statistics(groups: Groups) -> list[str]:
+    """Those with a value, less those that say nothing unless the prior or the truth has zeros."""
+    columns = groups.columns
+
+    def values(name: str) -> Array:
+        sources = ("post", *columns.beside_posterior)
+        return np.array(
+            [columns.sound(f"{source}_{name}") for source in sources if f"{source}_{name}" in columns.values]
+        )
+
+    dull = set() if np.nansum(values("zeros")) else {"zeros", "fdr", "power"}
+    # With no zeros in the prior every coefficient is selected, so a false discovery shows a zero in the truth.
+    if dull and not np.nansum(values("fdr")):
+        dull.add("coverage_nonzero")
+    return [name for name in columns.statistics if name not in dull and np.isfinite(values(name)).any()]
+
+
 def setting_words(groups: Groups) -> list[str]:
     """What all the runs share."""
     configs = (setting.config for setting in groups.columns.stored.settings)
@@ -165,15 +182,13 @@ class Summary:
 
     def _statistics(self) -> list[Table]:
         """A block of rows for each statistic, with the posterior and its approximations side by side."""
-        sources = ["post", *self.columns.beside_posterior]
+        names, sources = shown_statistics(self.groups), ["post", *self.columns.beside_posterior]
         present = {
             (source, name): self.groups.means(f"{source}_{name}")
-            for name in self.columns.statistics
+            for name in names
             for source in sources
             if self.columns.has(f"{source}_{name}")
         }
-        # A prior without an atom at 0 has no zeros, which goes without saying.
-        names = list(dict.fromkeys(n for (_, n), means in present.items() if n != "zeros" or np.nansum(means.mean)))
         sources = [source for source in sources if any((source, name) in present for name in names)]
         if not names:
             return []

@@ -36,7 +36,7 @@ def table(
     names = list(dict.fromkeys(columns))
     if format in FOR_PROGRAMS:
         return FOR_PROGRAMS[format](_flat(stored, view, names, rate))
-    tables = _for_people(Groups(Columns(stored)), view, names, rate) if len(stored) else []
+    tables = _for_people(_groups(stored, view, names, rate), view, names, rate) if len(stored) else []
     heading = Table(progress(stored) or ("" if tables else "There are no runs."), [], [])
     return "\n\n".join(block for each in (heading, *tables) for block in FOR_PEOPLE[format](each) if block) + "\n"
 
@@ -68,7 +68,7 @@ def progress(stored: Stored) -> str:
 def _flat(stored: Stored, view: str, names: list[str], rate: str | None) -> dict[str, Array]:
     if not len(stored):
         return {}
-    groups = Groups(Columns(stored))
+    groups = _groups(stored, view, names, rate)
     if view == "summary":
         return summary.flat_rates(groups, rate) if rate else summary.flat_summary(groups, names)
     rows = _in_order(groups)
@@ -80,6 +80,12 @@ def _flat(stored: Stored, view: str, names: list[str], rate: str | None) -> dict
     if names:
         names = [*_identity(groups), "name", *names]
     return {name: pick(keys | flat, name) for name in names or keys | flat}
+
+
+def _groups(stored: Stored, view: str, names: list[str], rate: str | None) -> Groups:
+    columns = Columns(stored)
+    averaged = [name for name in [*names, rate] if name in columns.needs] if view == "summary" else []
+    return Groups(columns, list(filter(None, averaged)))
 
 
 def _in_order(groups: Groups) -> Array:

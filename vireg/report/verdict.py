@@ -13,12 +13,15 @@ from vireg.report.numbers import Number, number
 from vireg.study.phrases import plural
 
 LISTED = 5
+QUOTED = ("searched", "misfit")  # the codes of the notes that a verdict takes in
 OPENINGS = {
     "no_gap": "none, since it takes both a sound log Z and a converged mean field",
     "lost_in_rounding": "none, since log Z is so large that the gap is lost in rounding",
     "wrong_evidence": "under this prior, mean field cannot be trusted on these data",
     "wrong_coefficients": "under this prior, mean field is not to be trusted for every coefficient",
     "borderline": "under this prior, mean field is borderline on these data",
+    "unsearched": "under this prior, no fault was found in mean field, but nothing searched for modes that it and the "
+    "sampler could both have missed",
     "trusted": "under this prior, mean field can be trusted on these data",
 }
 MISFIT = (
@@ -38,12 +41,20 @@ def verdict(columns: Columns, row: int) -> list[str]:
         return [formats.wrap(f"{opening}.")]
     if found.finding == "trusted" and not found.compared:
         opening += ", as far as the evidence goes"
-    paragraphs = [f"{opening}. {_evidence(found.gap, found.se)} {_coefficients(found)}"]
-    if contradicts_model(columns["free_energy"][row], columns["n"][row], columns["p"][row]):
-        paragraphs.insert(0, MISFIT)
+    sentences = [f"{opening}.", _evidence(found.gap, found.se), _coefficients(found)]
+    if found.grounds:
+        sentences.insert(2, f"{found.grounds[0].upper()}{found.grounds[1:]}.")
+    paragraphs = [*_misfit(columns, row), " ".join(sentences)]
     worst = found.wrong[:LISTED]
     listing = formats.text(_listing({name: table[name][worst] for name in table})) if len(worst) else []
     return [*map(formats.wrap, paragraphs), *filter(None, listing)]
+
+
+def _misfit(columns: Columns, row: int) -> list[str]:
+    notes = columns.methods[columns["reference"][row]].notes[row]
+    if found := [f"Warning: {note.text}." for note in notes if note.code == "misfit"]:
+        return found
+    return [MISFIT] if contradicts_model(columns["free_energy"][row], columns["n"][row], columns["p"][row]) else []
 
 
 def _coefficients(found: Verdict) -> str:

@@ -207,9 +207,13 @@ def _answers(records: Ledger, method: str, index: Array) -> Answers:
 @lru_cache(maxsize=1024)
 def _notes(coded: str, text: str, status: str) -> tuple[Note, ...]:
     """A record of version 1 has only the text."""
-    if notes := tuple(Note(*note) for note in json.loads(coded or "[]")):
+    if notes := tuple(Note(code, _printable(own), severity) for code, own, severity in json.loads(coded or "[]")):
         return notes
     return (Note("", text, "warning" if status in SOUND else "error"),) if text else ()
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def _pick(column: Array, index: Array) -> Array:
