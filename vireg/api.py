@@ -23,7 +23,7 @@ from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
 from vireg.study.config import schema, settings
-from vireg.study.data import prepare, residual_variance
+from vireg.study.data import Observed, prepare, residual_variance
 from vireg.study.records import Run
 from vireg.study.store.stored import Stored
 from vireg.study.sweep import dry_run, execute
@@ -52,6 +52,7 @@ __all__ = [
 PathLike = str | os.PathLike[str]
 Config = PathLike | Mapping[str, Any]
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+TWO_VALUES = "Warning: the response takes only two values, which a model with normal noise cannot describe."
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ def problem(
     variance = residual_variance(observed) if config.sigma2 == "residual" else config.sigma2
     law = schema.build_prior(config.prior)
     setting = Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics))
-    return AccountedProblem(setting, data, account=observed.account)
+    return AccountedProblem(setting, data, account=_account(observed))
 
 
 def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> AccountedProblem:
@@ -92,7 +93,11 @@ def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[
 
 def account(runs: Iterable[Run]) -> list[str]:
     """What was read from data files, dropped and imputed."""
-    return list(dict.fromkeys(line for run in runs if "data" in run.inputs for line in run.inputs["data"].account))
+    return list(dict.fromkeys(line for run in runs if "data" in run.inputs for line in _account(run.inputs["data"])))
+
+
+def _account(observed: Observed) -> list[str]:
+    return [*observed.account, TWO_VALUES] if observed.binary else observed.account
 
 
 @overload

@@ -45,7 +45,7 @@ class Refutation(NamedTuple):
 
 def rounding(scales: Scales, log_z: Array) -> Array:
     """What double precision leaves uncertain in log Z: it is a sum of p terms, from which the baseline was taken."""
-    return 1e-15 * (np.abs(log_z) + np.abs(scales.baseline) + scales.p)
+    return 1e-15 * (np.abs(log_z) + np.abs(np.nan_to_num(scales.baseline)) + scales.p)
 
 
 def cross_check(methods: Mapping[str, Answers], scales: Scales, product: Array) -> dict[str, Answers]:

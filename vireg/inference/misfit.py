@@ -12,9 +12,10 @@ def with_misfit(problem: Problem, result: Result) -> Result:
     At the posterior mean it is less, but never less than the least-squares value, which is χ² with n − p. The limits
     lie where those laws have tails under 10⁻⁶, and far enough out that a σ² which is roughly right passes.
     """
-    if problem.setting.design is not None or result.status not in SOUND or "mean" not in result.coefficients:
+    setting = problem.setting
+    if setting.design or setting.unknowns or result.status not in SOUND or "mean" not in result.coefficients:
         return result
-    mean, n, total = result.coefficients["mean"], problem.n, problem.scales.yty / problem.scales.sigma2
+    mean, n, total = result.coefficients["mean"], problem.n, problem.data.yty / problem.sigma2
     residual = total - mean @ (2 * problem.h - problem.given_coupling @ mean - problem.d * mean)
     rounding = 1e-7 * total  # summary statistics may come in single precision
     if residual - rounding > 2 * n + 40:
