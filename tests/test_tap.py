@@ -85,7 +85,7 @@ def test_sphere_optimum_is_the_best_that_a_general_optimiser_finds(method, n, si
     result = solve(method, problem)
     assert result.value == pytest.approx(best, abs=1e-5)
     assert result.value == pytest.approx(functional(result.coefficients["mean"]), abs=1e-8)
-    assert ("not" in result.note) == (method == "nmf" and n < p)  # the means are then not unique
+    assert ("tied_optima" in result.codes) == (method == "nmf" and n < p)  # the means are then not unique
 
 
 def test_sphere_tap_takes_the_higher_of_two_local_maxima():
@@ -121,7 +121,7 @@ def test_sphere_tap_depends_on_the_likelihood_and_not_on_the_units_of_x():
     x, y = rng.standard_normal((40, 20)), 5 * rng.standard_normal(40)
     one, other = (solve("tap", observed(sphere(), k * x, k * y, 9 * k**2)) for k in (1, 7))
     assert one.value == pytest.approx(other.value)
-    assert "heuristic" in one.note
+    assert (one.status, one.codes) == ("imprecise", ["heuristic"])
 
 
 @pytest.mark.parametrize("design", [IID, Gaussian(0.99)])
@@ -133,11 +133,10 @@ def test_under_a_normal_prior_tap_has_a_closed_form(design, n, sigma2):
     variance = 1 / (1 + d / (1 + reaction))
     mean = np.linalg.solve(problem.precision() + np.eye(60), problem.h)
     value = (problem.h @ mean - n * math.log1p(reaction) + np.sum(1 - variance + np.log(variance))) / 2
-    assert result.status == "ok"
+    assert (result.status, result.codes) == (("ok", []) if design is IID else ("imprecise", ["heuristic"]))
     assert log_integral(problem, result) == pytest.approx(value, abs=1e-6)
     assert result.coefficients["mean"] == pytest.approx(mean, abs=1e-4)
     assert result.coefficients["sd"] ** 2 == pytest.approx(variance, rel=1e-5)
-    assert ("heuristic" in result.note) == (design is not IID)
 
 
 def test_tap_is_the_maximum_of_its_functional_under_a_skewed_prior():
@@ -159,7 +158,7 @@ def test_tap_is_the_maximum_of_its_functional_under_a_skewed_prior():
 def test_tap_converges_and_lies_above_mean_field(prior, design, n):
     problem = draw(prior, 40, n, 0.25, design=design)
     result = tap(problem)
-    assert result.status == "ok"
+    assert result.status == ("ok" if design is IID else "imprecise")
     assert result.value > solve("nmf", problem).value  # as log(1 + V) < V
 
 
@@ -180,8 +179,8 @@ def test_tap_intervals_cover_where_mean_field_falls_short(prior):
 
 def test_the_informed_start_wins_where_message_passing_cannot_find_the_signal():
     problem = draw(rademacher(), 400, 160, 0.01)
-    result = tap(problem)
-    assert result.columns["tap_optima"] == 2
+    result = tap(problem, oracle=True)
+    assert result.columns["tap_optima"] >= 2
     assert "true coefficients" in result.note
     assert result.statistics["mse"] < 1e-6
     alone = problem.truth @ (problem.h - problem.precision() @ problem.truth / 2) - 400 * math.log(2)
@@ -199,16 +198,16 @@ def test_on_observed_data_tap_is_no_lower_than_mean_field():
 def test_a_value_under_mean_field_is_climbed_from_or_unreliable(monkeypatch):
     problem = draw(spike_slab(0.1, normal()), 14, 30, 0.01, seed=4, design=Gaussian(0.95))
     result = tap(problem)  # the starts from the prior and the truth both end 1.8 nats under the bound
-    assert result.status == "ok" and result.value >= solve("nmf", problem).value
+    assert result.status == "imprecise" and result.value >= solve("nmf", problem).value
     assert "heuristic" in result.note and "from the mean-field optimum" in result.note
     start = tap_module._from_means
     monkeypatch.setattr(tap_module, "_from_means", lambda problem, _: start(problem, problem.truth))
-    assert tap(problem).status == "unreliable"
+    assert (tap(problem).status, tap(problem).codes[0]) == ("unreliable", "under_bound")
 
 
 def test_tap_warns_of_modes_that_no_start_reached():
     problem = Setting(rademacher(), 0.01, 200, 80, IID, normal()).draw(np.random.SeedSequence(0))
-    assert "no start reached" in tap(problem).note
+    assert "uncertified" in tap(problem).codes
 
 
 @pytest.mark.parametrize("sigma2", [1e-6, 1e4])
@@ -227,4 +226,4 @@ def test_running_out_of_steps_is_reported(monkeypatch):
     monkeypatch.setattr(tap_module, "ASCENT_STEPS", 3)
     result = tap(draw(uniform(), 40, 40, 0.01, design=Gaussian(0.9)))
     assert result.status == "not_converged"
-    assert "residual" in result.note
+    assert result.codes[0] == "not_converged"

@@ -11,6 +11,7 @@ from vireg.errors import lacks_memory
 from vireg.methods.method import Late, Method
 from vireg.methods.result import SOUND, Note, Result, failed, skipped
 from vireg.methods.shared import timed
+from vireg.methods.units import in_given_units, in_standard_units
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem, Setting
 
@@ -34,7 +35,9 @@ def apply(
         method.warm_up()
     with timed() as work:
         try:
-            result = run(subject if method.needs_data else setting, **options)
+            given = subject if method.needs_data else setting
+            standard, unit = in_standard_units(given) if method.standard_units else (given, 1.0)
+            result = in_given_units(run(standard, **options), unit)
         except Unresolved as error:
             result = skipped("unresolved", str(error))
         except Exception as error:

@@ -82,6 +82,7 @@ class Method:
     weighted: bool = False  # whether it honours `Setting.shifts`; if not, it is skipped where there are some
     cost: Callable[[Setting], Cost] = field(default_factory=cost_of)
     suits: str = ""  # completes "NAME …" in the advice to try it
+    standard_units: bool = False  # whether `run` gets the problem rescaled so that its coefficients are of order 1
     warm_up: Callable[[], None] | None = None  # compiles what `run` needs, outside its time
     # For each kind of model that needs other code: the test for it, and the fields that differ there.
     variants: Mapping[Callable[[Setting], bool], Mapping[str, Any]] = field(default_factory=dict)

@@ -7,6 +7,7 @@ NMF = Method(
     "nmf",
     Late("vireg.methods.approximate.nmf:nmf"),
     role="bound",
+    standard_units=True,
     label="NMF",
     revision=2,
     options={"checks": Option(bool, True)},
@@ -17,9 +18,11 @@ NMF = Method(
 TAP = Method(
     "tap",
     Late("vireg.methods.approximate.tap:tap"),
+    standard_units=True,
     label="TAP",
     revision=2,
     uses=("nmf",),
+    options={"oracle": Option(bool, False)},
     columns=("tap_optima",),
     warm_up=WARM_UP,
     variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:tap")}},
@@ -27,6 +30,7 @@ TAP = Method(
 EP = Method(
     "ep",
     Late("vireg.methods.approximate.ep:ep"),
+    standard_units=True,
     label="EP",
     revision=2,
     uses=("nmf",),

@@ -19,6 +19,7 @@ from vireg.methods.approximate.nmf import Optimum, mean_field
 from vireg.methods.result import Note, Result, Status
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
+from vireg.model.cholesky import cholesky
 from vireg.model.couplings import Coupling
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem
@@ -28,7 +29,7 @@ MESSAGE_STEPS = 500
 PATIENCE = 15  # message passing gives up after this many steps without a higher value
 ASCENT_STEPS = 2000
 LARGEST_NEWTON = 3000  # the largest p at which a slow ascent gets help from a dense factorisation
-LARGEST_CHECKED = 500  # beyond this p, in TAP's own model, the start from the truth stands in for mean field's many
+LARGEST_CHECKED = 500  # beyond this p, in TAP's own model, message passing needs no help from mean field's starts
 CLEARLY = 0.01  # nats under mean field's bound
 DISTINCT = 1e-3  # two optima differ if a mean does by this many of the prior's standard deviations
 
@@ -52,23 +53,23 @@ class Point(NamedTuple):
         return self.field + self.e * self.mean - self.theta
 
 
-def tap(problem: Problem) -> Result:
-    """The best stationary point of the TAP functional that the starts reach."""
+def tap(problem: Problem, oracle: bool = False) -> Result:
+    """The best stationary point of the TAP functional that the starts reach. Only an `oracle` starts at the truth."""
     ends = {"the prior": _ascend(problem, _pass_messages(problem, np.zeros(problem.p), np.zeros(problem.p)))}
     bound, derived = None, problem.setting.well_specified and not heuristic_notes(problem)
     if problem.prior.curvature is None:  # not log-concave, so a better optimum may lie out of that start's reach
-        if problem.truth is not None:
+        if oracle and problem.truth is not None:
             ends["the true coefficients"] = _from_means(problem, problem.truth)
         with suppress(Unresolved):
             bound = None if derived and problem.p > LARGEST_CHECKED else mean_field(problem)
-        if bound and (problem.truth is None or all(_under(problem, end, bound) for end in ends.values())):
+        if bound:
             ends["the mean-field optimum"] = _from_means(problem, bound.mean)
     distinct = _distinct(problem, ends)
     winner = max(distinct, key=lambda name: distinct[name].value)
     best = distinct[winner]
 
     notes = heuristic_notes(problem)
-    status: Status = "ok"
+    status: Status = "imprecise" if notes else "ok"
     if not best.residual <= TOLERANCE:
         status = "not_converged"
         text = f"the residual is still {best.residual:.1e} after {ASCENT_STEPS} steps; `ep` suits any design"
@@ -98,7 +99,7 @@ def heuristic_notes(problem: Problem) -> list[Note]:
     design = problem.setting.design
     if design is not None and design.iid:
         return []
-    return [Note("heuristic", "TAP is derived for an iid Gaussian design; on any other it is a heuristic")]
+    return [Note("heuristic", "TAP is derived for an iid design; on any other it is a heuristic, and may be far out")]
 
 
 def _pass_messages(problem: Problem, theta: Array, e: Array) -> Point:
@@ -146,7 +147,7 @@ def _ascend(problem: Problem, point: Point) -> Point:
 
 def _newton(problem: Problem, point: Point) -> Point:
     """A few Newton steps, in e and then in the means, for as long as the functional is concave in those."""
-    from scipy.linalg import cho_factor, cho_solve
+    from scipy.linalg import cho_solve
 
     for _ in range(10):
         before = point.value
@@ -156,7 +157,7 @@ def _newton(problem: Problem, point: Point) -> Point:
         point = _backtrack(problem, point, shift * point.mean, shift)
         sd, bend = np.sqrt(point.variance), problem.precision() - np.diag(point.e)
         try:
-            factor = cho_factor(np.eye(problem.p) + sd[:, None] * bend * sd)
+            factor = cholesky(sd[:, None] * bend * sd, 1 + point.variance * bend.diagonal()), True
         except np.linalg.LinAlgError:
             break
         point = _backtrack(problem, point, point.push - bend @ (sd * cho_solve(factor, sd * point.push)), 0.0)
@@ -183,7 +184,7 @@ def _under(problem: Problem, point: Point, bound: Optimum) -> bool:
 def _distinct(problem: Problem, ends: dict[str, Point]) -> dict[str, Point]:
     """One start's end for each optimum, and a converged end where there is one."""
     kept: dict[str, Point] = {}
-    apart = DISTINCT * np.sqrt(problem.prior.variance)
+    apart = DISTINCT * problem.prior.precision**-0.5
     for name, point in sorted(ends.items(), key=lambda end: end[1].residual > TOLERANCE):
         if all(np.abs(point.mean - other.mean).max() > apart for other in kept.values()):
             kept[name] = point
@@ -205,7 +206,7 @@ def _at(problem: Problem, theta: Array, e: Array, coupling: Coupling | None = No
         ]
     )
     target = problem.d / (1 + reaction)
-    precision = target + 1 / problem.prior.variance
+    precision = target + problem.prior.precision
     residual = max(
         (np.abs(field + target * mean - theta) / (np.abs(theta) + np.sqrt(precision))).max(),
         (np.abs(target - e) / precision).max(),

@@ -32,6 +32,7 @@ EXACT = Method(
     "exact",
     Late("vireg.methods.exact.routes:exact"),
     role="exact",
+    standard_units=True,
     revision=2,
     cost=_cost,
     suits="says at once if it does not apply",

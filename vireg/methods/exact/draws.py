@@ -13,6 +13,7 @@ from vireg.methods.exact.routes import is_uncoupled, largest_enumerated
 from vireg.methods.resampling import systematic
 from vireg.methods.result import Draws
 from vireg.model.arrays import Array
+from vireg.model.cholesky import cholesky
 from vireg.model.couplings import LARGEST_DENSE, LowRank
 from vireg.model.priors import Prior
 from vireg.model.problem import Problem
@@ -46,7 +47,7 @@ Map = Callable[[Array], Array]
 
 def _covariance_root(problem: Problem) -> tuple[Map, Map] | None:
     """The products with A and with Aᵀ, where AAᵀ = (J + λI)⁻¹ and λ is the prior's precision."""
-    from scipy.linalg import cholesky, solve_triangular
+    from scipy.linalg import solve_triangular
 
     coupling, precision = problem.given_coupling, problem.prior.pieces[0].curvature
     diagonal = problem.d + precision
@@ -64,9 +65,7 @@ def _covariance_root(problem: Problem) -> tuple[Map, Map] | None:
         return lambda z: scale * shrink(z), lambda z: shrink(scale * z)
     if problem.p > LARGEST_DENSE:
         return None
-    matrix = problem.precision()
-    np.fill_diagonal(matrix, diagonal)
-    upper = cholesky(matrix.T, overwrite_a=True, check_finite=False)
+    upper = cholesky(problem.coupling.dense(), diagonal).T
     return (
         lambda z: solve_triangular(upper, z, check_finite=False),
         lambda z: solve_triangular(upper, z, trans="T", check_finite=False),

@@ -1,5 +1,6 @@
 """The exact log Z and posterior summaries of a product prior, wherever the problem's structure gives them.
 
+    a prior of one value            L is the exponent there
     orthogonal columns, or p = 1    the coefficients are independent, and L = Σ c(h_i, d_i)
     a normal prior                  a Gaussian integral
     the ANOVA design                an integral over a plane (`plane`)
@@ -20,6 +21,7 @@ from vireg.methods.exact.plane import plane_integral
 from vireg.methods.result import Result, skipped
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
+from vireg.model.cholesky import cholesky
 from vireg.model.couplings import LARGEST_DENSE, Anova, LowRank
 from vireg.model.priors import Prior
 from vireg.model.problem import Problem
@@ -48,6 +50,9 @@ def exact(problem: Problem) -> Result:
 def _routes(problem: Problem) -> Iterator[Result]:
     prior, p, coupling = problem.prior, problem.p, problem.given_coupling
     count = len(prior.values) + len(prior.pieces)
+    if prior.low == prior.high:
+        b = np.full(p, prior.low)
+        yield _from_tilts(problem, b @ (problem.h - (coupling @ b + problem.d * b) / 2), problem.h, problem.d)
     if is_uncoupled(problem):
         yield _from_tilts(problem, prior.tilt(problem.h, problem.d).c.sum(), problem.h, problem.d)
     if is_normal(prior):
@@ -108,14 +113,12 @@ def _normal(problem: Problem) -> Result:
 
 def _solve_dense(problem: Problem, diagonal: Array, field: Array) -> tuple[float, Array, Array]:
     """log det P, P⁻¹ · field and the diagonal of P⁻¹, where P is C with this diagonal."""
-    from scipy.linalg import cholesky, lapack
+    from scipy.linalg import lapack
 
-    matrix = problem.precision()
-    np.fill_diagonal(matrix, diagonal)
-    root = cholesky(matrix.T, overwrite_a=True, check_finite=False)
-    log_det = 2 * np.log(root.diagonal()).sum()
-    inverse, _ = lapack.dtrtri(root, overwrite_c=True)
-    return log_det, inverse @ (field @ inverse), np.einsum("ij,ij->i", inverse, inverse)
+    lower = cholesky(problem.coupling.dense(), diagonal)
+    log_det = 2 * np.log(lower.diagonal()).sum()
+    inverse, _ = lapack.dtrtri(lower, lower=True, overwrite_c=True)
+    return log_det, (inverse @ field) @ inverse, np.einsum("ij,ij->j", inverse, inverse)
 
 
 def _solve_low_rank(problem: Problem, diagonal: Array, field: Array) -> tuple[float, Array, Array]:

@@ -15,6 +15,7 @@ of either, a is a ridge estimate (J + kI)⁻¹h whose penalty k is a function of
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,10 +43,10 @@ class Spectrum(NamedTuple):
 def naive(problem: Problem, **options: bool) -> Result:
     """Theorem 1's functional without the Onsager correction."""
     trace = problem.d.sum()
-    return _maximise(problem, lambda v: trace * v / 2, lambda v: trace / 2, [])
+    return _maximise(problem, lambda v: trace * v / 2, lambda v: trace / 2)
 
 
-def tap(problem: Problem) -> Result:
+def tap(problem: Problem, **options: bool) -> Result:
     """Theorem 1's functional at its global optimum."""
     p, n, design = problem.p, problem.n, problem.setting.design
     # The theorem's columns have a squared length of 1, up to sampling error. Others need their own scale.
@@ -53,9 +54,10 @@ def tap(problem: Problem) -> Result:
     if (design is not None and design.iid) or abs(length - 1) < min(0.1, 4 * math.sqrt(2 / n / p)):
         length = 1
     rate = length * p / (n * problem.sigma2)
-    return _maximise(
-        problem, lambda v: n / 2 * np.log1p(rate * v), lambda v: n / 2 * rate / (1 + rate * v), heuristic_notes(problem)
-    )
+    result = _maximise(problem, lambda v: n / 2 * np.log1p(rate * v), lambda v: n / 2 * rate / (1 + rate * v))
+    if heuristic := heuristic_notes(problem):
+        return replace(result, status="imprecise", notes=[*heuristic, *result.notes])
+    return result
 
 
 def exact(problem: Problem) -> Result:
@@ -93,7 +95,7 @@ def _spectrum(problem: Problem) -> Spectrum:
     return Spectrum(values, vectors, problem.h @ vectors)
 
 
-def _maximise(problem: Problem, cost: Callable, cost_slope: Callable, notes: list[Note]) -> Result:
+def _maximise(problem: Problem, cost: Callable, cost_slope: Callable) -> Result:
     """The global maximum of hᵀa − aᵀJa/2 − cost(v) + (p/2) log v.
 
     The best a of a given length is a ridge estimate with k ≥ −λ_min. So the maximum over the shell at v falls as v
@@ -119,7 +121,7 @@ def _maximise(problem: Problem, cost: Callable, cost_slope: Callable, notes: lis
     maxima = [_bisect(reaches, grid[i], grid[i + 1]) for i in np.flatnonzero(~reached[:-1] & reached[1:])]
     v = max(maxima, key=height)
 
-    centre = h / (values + penalty(v))
+    centre, notes = h / (values + penalty(v)), []
     missing = p * (1 - v) - centre @ centre
     if missing > 1e-8 * p:  # k = −λ_min: h has no part along the lowest eigenvector, which supplies the length
         centre[0] = math.copysign(math.sqrt(centre[0] ** 2 + missing), centre[0])
