@@ -13,7 +13,7 @@ NMF = Method(
     options={"checks": Option(bool, True)},
     columns=("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound"),
     warm_up=WARM_UP,
-    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:naive")}},
+    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.approximate.sphere:naive")}},
 )
 TAP = Method(
     "tap",
@@ -25,7 +25,7 @@ TAP = Method(
     options={"oracle": Option(bool, False)},
     columns=("tap_optima",),
     warm_up=WARM_UP,
-    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:tap")}},
+    variants={on_sphere: SPHERE | {"run": Late("vireg.methods.approximate.sphere:tap")}},
 )
 EP = Method(
     "ep",
