@@ -457,7 +457,7 @@ def test_text_stays_text():
     assert [len(re.split(r"(?<!\\)\|", line)) for line in grid] == [5] * 8
     assert grid[4].startswith(r"| x\_1% |")
     latex = table(named(), "coefficients", format="latex")
-    assert r"x\_1\% & $-1.0000$" in latex
+    assert r"x\_1\% & $-1$ & $.0000$" in latex
     assert r"a$|$b" in latex
     assert r"{[}b{]}\textbackslash{}\$ü\textasciicircum{}$\beta$" in latex
     assert r"two\nlines\x1b[0m" in table(named(), "coefficients")

@@ -64,6 +64,14 @@ out_option = click.option(
 set_option = click.option(
     "--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Override a dotted key, as in prior.sd=2."
 )
+label_option = click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="COLUMN=TEXT",
+    callback=lambda ctx, _, pairs: _labels(pairs),
+    help="Your own words for a column or key, with any mathematics between dollar signs.",
+)
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all]"
 )
@@ -146,6 +154,7 @@ def sweep(
 @click.option("--columns", metavar="A,B", multiple=True, help="The columns to show.")
 @click.option("--rate", metavar="COLUMN", help="Fit the power of p at which this column changes.")
 @click.option("--format", "style", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+@label_option
 def report(
     files: tuple[Path, ...],
     runs: bool,
@@ -154,6 +163,7 @@ def report(
     columns: tuple[str, ...],
     rate: str | None,
     style: str,
+    labels: dict[str, str],
 ) -> None:
     """Print a table of results.
 
@@ -172,7 +182,8 @@ def report(
     for group in groups:
         stored = api.read(group)
         title = f"{'% ' * (style == 'latex')}{group[0]}\n\n" if len(groups) > 1 else ""
-        tables.append(title + (failures(stored) if tracebacks else table(stored, view, _names(columns), rate, style)))
+        text = failures(stored) if tracebacks else table(stored, view, _names(columns), rate, style, labels)
+        tables.append(title + text)
         if for_machines:
             say(progress(stored))
     show("\n".join(tables))
@@ -184,9 +195,19 @@ def report(
     "-o", "--out", type=PATH, metavar="FIGURE.pdf", help="A .pdf, .svg or .png.  [default: FILE's name with .pdf, here]"
 )
 @click.option("--x", metavar="KEY", help="The key along the horizontal axis.  [default: p]")
-@click.option("--y", metavar="COLUMN", multiple=True, help="A column to draw; may be repeated.")
+@click.option("--y", metavar="COLUMN", multiple=True, help="A column to draw; may be repeated. With --color, a key.")
+@click.option("--color", metavar="COLUMN", multiple=True, help="Draw a heat map of this column over --x and --y.")
 @click.option("--coefficients", is_flag=True, help="Draw each coefficient under mean field against the posterior.")
-def plot(files: tuple[Path, ...], out: Path | None, x: str | None, y: tuple[str, ...], coefficients: bool) -> None:
+@label_option
+def plot(
+    files: tuple[Path, ...],
+    out: Path | None,
+    x: str | None,
+    y: tuple[str, ...],
+    color: tuple[str, ...],
+    coefficients: bool,
+    labels: dict[str, str],
+) -> None:
     """Draw a figure of results.
 
     A FILE is as for `report`. With none, each results file in the current folder gets a figure, unless -o names one
@@ -197,7 +218,8 @@ def plot(files: tuple[Path, ...], out: Path | None, x: str | None, y: tuple[str,
 
     for group in [files] if files else [_results_here()] if out else [(path,) for path in _results_here()]:
         path = out or Path(group[0].stem + ".pdf")
-        say("\n".join([*figure(api.read(group), path, x, _names(y), coefficients), f"Wrote {path}."]))
+        remarks = figure(api.read(group), path, x, _names(y), coefficients, _names(color), labels)
+        say("\n".join([*remarks, f"Wrote {path}."]))
 
 
 @main.command()
@@ -217,6 +239,13 @@ def _shard(text: str | None) -> tuple[int, int] | None:
         return int(index), int(count)
     except ValueError:
         raise click.BadParameter("write I/N, as in 2/8.") from None
+
+
+def _labels(pairs: tuple[str, ...]) -> dict[str, str]:
+    labels = {name.strip(): text for name, _, text in (pair.partition("=") for pair in pairs)}
+    if not all(labels.values()):
+        raise click.BadParameter("write COLUMN=TEXT, as in 'gap_per_p=KL per coefficient'.")
+    return labels
 
 
 def _names(lists: tuple[str, ...]) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from vireg.report.settings import differing_keys
 from vireg.study.phrases import suggest
 from vireg.study.store.stored import Stored
 
-STATISTICS = ("distance", "mse", "zeros", "coverage")
+STATISTICS = ("distance", "mse", "zeros", "coverage", "coverage_nonzero", "fdr", "power")
 CONDITIONAL_GAP = "conditional_gap_per_p"  # comes among a sampler's statistics, but is no average of ζ
 CONDITIONS = ("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound")
 COEFFICIENTS = ("mean", "sd", "inclusion")

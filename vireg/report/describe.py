@@ -134,8 +134,8 @@ class _Run:
 
     def conditions(self) -> str:
         aims = {
-            "tr_a2_per_p": "must vanish as p grows",
-            "a_norm": "must stay bounded",
+            "tr_a2_per_p": "the theorem asks that it vanish as p grows",
+            "a_norm": "staying bounded is enough for the theorem",
             "a_row_sum": "under σ² is enough for one optimum on [−1, 1]",
         }
         simulated = not self.columns.observed.all()  # one data set is no sequence in p

@@ -1,7 +1,6 @@
 """`vireg plot`: figures one column of a paper wide, in which shape and line say all that colour says."""
 
 import io
-import textwrap
 from collections.abc import Sequence
 from itertools import cycle
 from pathlib import Path
@@ -14,15 +13,17 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.mathtext import MathTextParser
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.report import scatter
+from vireg.report import heat, scatter
 from vireg.report.columns import Columns
-from vireg.report.formats import visible
-from vireg.report.groups import UNSOUND, Groups, is_numeric
-from vireg.report.settings import N_FORMULA, codes, label
-from vireg.report.style import COLOURS, MARKERS, PANEL_HEIGHT, STYLE, WIDTH, literal
+from vireg.report.groups import Groups, is_numeric
+from vireg.report.headings import NO_LABELS, Labels, check_labels, heading, typeset
+from vireg.report.legends import categories, left_out, positions, printed_length, series_name
+from vireg.report.settings import N_FORMULA, label
+from vireg.report.style import COLOURS, MARKERS, PANEL_HEIGHT, SLANTED, STYLE, WIDTH, literal, titled
 from vireg.report.tables import progress
 from vireg.study.phrases import plural
 from vireg.study.store.stored import Stored
@@ -38,27 +39,40 @@ class Panel(NamedTuple):
 
 
 def figure(
-    stored: Stored, out: Path, x: str | None = None, y: Sequence[str] = (), coefficients: bool = False
+    stored: Stored,
+    out: Path,
+    x: str | None = None,
+    y: Sequence[str] = (),
+    coefficients: bool = False,
+    color: Sequence[str] = (),
+    labels: Labels = NO_LABELS,
 ) -> list[str]:
-    """Write a figure of the columns `y` against the key `x`, or of one run's coefficients. Returns remarks on it."""
+    """Write a figure of the columns `y` against the key `x`, or of one run's coefficients. Returns remarks on it.
+
+    With `color`, it is a heat map of those columns over the keys `x` and `y`.
+    """
     out = Path(out)
     if out.suffix.lower() not in SUFFIXES:
         raise InputError(f"{out}: a figure's name must end in {', '.join(SUFFIXES)}.", "out")
-    if coefficients and (x or y):
-        raise InputError("--coefficients has its own axes, so it cannot go with --x or --y.")
-    if len(y := list(dict.fromkeys(y))) > len(LINES):
-        raise InputError(f"one figure can tell apart at most {len(LINES)} columns, not {len(y)}.", "y")
+    if coefficients and (x or y or color):
+        raise InputError("--coefficients has its own axes, so it cannot go with --x, --y or --color.")
+    y = list(dict.fromkeys(y))
+    if color and not (x and len(y) == 1 and x != y[0]):
+        raise InputError("a heat map needs one key for --x and another for --y.")
+    panels = _chosen_panels(y)
     if not len(stored):
         raise InputError(f"there are no runs to plot. {progress(stored)}".strip())
     groups = Groups(Columns(stored))
+    check_labels(labels, [*groups.columns.values, *(groups.columns.coefficients(0) if coefficients else ())])
+    _check_mathematics(labels)
     with matplotlib.rc_context(STYLE):
         page = Figure(layout="constrained")
-        if coefficients or not (x or y or len(groups) > 1):
-            remarks = scatter.draw(page, groups)
+        if color:
+            remarks = heat.draw(page, groups, str(x), y[0], color, labels)
+        elif coefficients or not (x or y or len(groups) > 1):
+            remarks = scatter.draw(page, groups, labels)
         else:
-            remarks = _curves(
-                page, groups, x or _default_x(groups), [Panel(y)] if y else _default_panels(groups.columns)
-            )
+            remarks = _curves(page, groups, x or _default_x(groups), panels or _default_panels(groups.columns), labels)
         image = io.BytesIO()  # so that a figure that fails to draw leaves the old one in place
         page.savefig(image, format=out.suffix.lower()[1:])
     try:
@@ -66,6 +80,28 @@ def figure(
     except OSError as error:
         raise InputError(f"{out} cannot be written: {error.strerror}.", "out") from None
     return [remark for remark in (progress(stored), *remarks) if remark]
+
+
+def _check_mathematics(labels: Labels) -> None:
+    for name, text in labels.items():
+        try:
+            if "$" in text:
+                MathTextParser("path").parse(typeset(text, literal))
+        except ValueError:
+            raise InputError(f"the label of `{name}`, {text}, is not mathematics that Matplotlib can set.") from None
+
+
+def _chosen_panels(names: list[str]) -> list[Panel]:
+    """One panel, or one for each quantity if the columns are too many for that."""
+    if len(names) <= len(LINES):
+        return [Panel(names)] if names else []
+    quantities: dict[str, list[str]] = {}
+    for name in names:
+        quantities.setdefault(heading(name, NO_LABELS).quantity, []).append(name)
+    if max(len(quantities), *map(len, quantities.values())) > len(LINES):
+        limit = f"at most {len(LINES)} columns in each of {len(LINES)} panels, a panel for each quantity"
+        raise InputError(f"one figure can tell apart {limit}.", "y")
+    return [Panel(own) for own in quantities.values()]
 
 
 def _default_x(groups: Groups) -> str:
@@ -92,39 +128,35 @@ def _default_panels(columns: Columns) -> list[Panel]:
     return panels
 
 
-def _curves(page: Figure, groups: Groups, x: str, panels: list[Panel]) -> list[str]:
+def _curves(page: Figure, groups: Groups, x: str, panels: list[Panel], labels: Labels) -> list[str]:
     """A panel above another, each with a curve for every column and series."""
-    is_key = x in (*groups.keys, "p", "n", "sigma2", "seed")
-    values = groups.key(x) if is_key else groups.means(x).mean
+    values, position = positions(groups, x)
     keys, series = groups.series(x)
     if len(series) > len(MARKERS):
         raise InputError(
             f"these runs make {len(series)} curves, one for each {' and '.join(keys)}, and a figure can tell apart "
             f"{len(MARKERS)}. Choose another --x, or give a config that describes fewer of the runs."
         )
-    for name in (name for panel in panels for name in panel.names):
-        if not np.isfinite(groups.columns.sound(name)).any():
-            raise InputError(f"no run has a sound value of `{name}`. `vireg report --runs` shows each method's status.")
-    position = values.astype(float) if is_numeric(values) else codes(values).astype(float)
+    left_out(page, groups, [name for panel in panels for name in panel.names])
     axes = page.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     remarks = groups.troubles() + groups.glossary()
     for ax, panel in zip(axes, panels, strict=True):
-        remarks += _panel(ax, groups, panel, position, series)
+        remarks += _panel(ax, groups, panel, position, series, labels)
         for bars in ax.containers if not is_numeric(values) else ():  # nothing lies between two categories
             bars[0].set_linestyle("")
-    _x_axis(axes[-1], x, position, [] if is_numeric(values) else [groups.word(v) for v in dict.fromkeys(values)])
+        if (legend := ax.get_legend()) and ax is not axes[0] and _entries(panel, labels) == _entries(panels[0], labels):
+            legend.remove()
+    axes[-1].set_xlabel(titled(x, labels))
+    _x_axis(axes[-1], x, position, categories(groups, values))
 
-    names = [_folded(groups.label(members[0], keys), 52) for members in series] if len(series) > 1 else []
+    names = [series_name(groups, members[0], keys, labels) for members in series] if len(series) > 1 else []
     if names:
         handles = [Line2D([], [], linestyle="", **look) for look in _looks(len(series))]
-        across = max(1, min(len(names), 3, 52 // (max(map(len, names)) + 5)))
+        across = max(1, min(len(names), 3, 52 // (max(map(printed_length, names)) + 5)))
         page.legend(handles, names, loc="outside lower center", ncols=across)
     legend_lines = sum(name.count("\n") + 1 for name in names) / across if names else 0
-    short = np.logical_or.reduce([np.isnan(groups.columns.sound(name)) for panel in panels for name in panel.names])
-    short &= groups.columns.with_status(UNSOUND)
-    if short.any():
-        page.suptitle(f"{short.sum():,} of {plural(len(short), 'run')} not sound, and left out", fontsize=7)
-    page.set_size_inches(WIDTH, PANEL_HEIGHT * len(panels) + 0.35 + 0.15 * legend_lines)
+    slanted = len(categories(groups, values)) > 4
+    page.set_size_inches(WIDTH, PANEL_HEIGHT * len(panels) + (0.85 if slanted else 0.35) + 0.15 * legend_lines)
     return remarks
 
 
@@ -132,7 +164,7 @@ def _looks(count: int) -> list[dict[str, Any]]:
     return [{"marker": marker, "color": colour} for marker, colour in zip(MARKERS[:count], cycle(COLOURS))]
 
 
-def _panel(ax: Axes, groups: Groups, panel: Panel, position: Array, series: list[Array]) -> list[str]:
+def _panel(ax: Axes, groups: Groups, panel: Panel, position: Array, series: list[Array], labels: Labels) -> list[str]:
     """A series has its marker and colour. A column has its line and fill, and also a marker if there is one series."""
     remarks, handles, drawn = [], [], []
     for index, name in enumerate(panel.names):
@@ -150,21 +182,35 @@ def _panel(ax: Axes, groups: Groups, panel: Panel, position: Array, series: list
             members = members[np.argsort(position[members], kind="stable")]
             errors = se[members] if (se[members] > 1e-9 * np.abs(mean[members])).any() else None
             ax.errorbar(position[members], mean[members], errors, **look, **line)
-        handles.append(Line2D([], [], label=label(name), **looks[0], **line))
+        handles.append(Line2D([], [], label=_entries(panel, labels)[index], **looks[0], **line))
     if len(handles) > 1:
-        ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0.1)
+        across = 3 if len(handles) == 3 and max(map(printed_length, _entries(panel, labels))) <= 10 else 2
+        ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=across, borderaxespad=0.1)
+    ax.set_ylabel(_quantity(panel, labels))
     _y_axis(ax, panel, np.concatenate(drawn))
     return remarks
 
 
-def _y_axis(ax: Axes, panel: Panel, values: Array) -> None:
-    """Several columns are named for what they have in common, as `mse` for post_mse and nmf_mse, or for the first."""
+def _entries(panel: Panel, labels: Labels) -> list[str]:
+    """Each column's name in the legend, without what the axis says already."""
+    shared = len({heading(name, NO_LABELS).quantity for name in panel.names}) == 1
+    headings = [heading(name, labels) for name in panel.names]
+    return [typeset(own.source if shared and own.source else str(own), literal) for own in headings]
+
+
+def _quantity(panel: Panel, labels: Labels) -> str:
+    """Several columns are named for what they have in common, as MSE for post_mse and nmf_mse, or for the first."""
+    quantities = {heading(name, NO_LABELS).quantity for name in panel.names}
     endings = {name.rsplit("_", 1)[-1] for name in panel.names}
+    if len(panel.names) > 1 and len(quantities) == 1:
+        return typeset(quantities.pop(), literal)
     if len(panel.names) > 1 and len(endings) == 1:
         ending = endings.pop()
-        ax.set_ylabel("nats per coordinate" if ending == "p" else "log evidence" if ending == "evidence" else ending)
-    else:
-        ax.set_ylabel(label(panel.names[0]))
+        return {"p": "nats per coordinate", "evidence": "log evidence"}.get(ending) or titled(ending, NO_LABELS)
+    return titled(panel.names[0], labels)
+
+
+def _y_axis(ax: Axes, panel: Panel, values: Array) -> None:
     if len(values) and values.min() > 0 and (panel.sizes or values.max() > 30 * values.min()):
         ax.set_yscale("log")
         _log_ticks(ax.yaxis, values.max() / values.min())
@@ -180,12 +226,10 @@ def _log_ticks(axis: Axis, ratio: float) -> None:
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None:
-    ax.set_xlabel(label(name))
+def _x_axis(ax: Axes, name: str, position: Array, names: list[str]) -> None:
     ticks = np.unique(position[np.isfinite(position)])
-    if categories:
-        names = [_folded(category, 60 // len(ticks) - 2 if len(ticks) <= 4 else 28) for category in categories]
-        ax.set_xticks(ticks, names, rotation=90 * (len(ticks) > 4), fontsize=6)
+    if names:
+        ax.set_xticks(ticks, names, fontsize=6, **(SLANTED if len(ticks) > 4 else {}))
         ax.set_xlim(-0.5, len(ticks) - 0.5)
     elif len(ticks) and ticks[0] > 0 and (name == "p" or ticks[-1] >= 16 * ticks[0]):
         ax.set_xscale("log")
@@ -195,7 +239,3 @@ def _x_axis(ax: Axes, name: str, position: Array, categories: list[str]) -> None
             ax.xaxis.set_minor_locator(ticker.NullLocator())
         else:
             _log_ticks(ax.xaxis, ticks[-1] / ticks[0])
-
-
-def _folded(text: str, width: int) -> str:
-    return literal(textwrap.fill(visible(text), width, max_lines=4, placeholder=" …"))

@@ -1,4 +1,4 @@
-"""Tables as text, Markdown and LaTeX, which people read, and as CSV and JSON, which programs read.
+"""Tables as text and Markdown, which people read, and as CSV and JSON, which programs read. LaTeX is in `latex`.
 
 Users' text stays text in each: nothing in a name or a note can become markup, a formula or a terminal command.
 """
@@ -7,7 +7,6 @@ import csv
 import json
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,11 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vireg.model.arrays import Array
-from vireg.report.numbers import MISSING, Number
+from vireg.report.headings import NO_LABELS, Labels
+from vireg.report.numbers import Number
+from vireg.report.settings import Label
 
 WIDTH = 100
 GAP = "  "
-LATEX_ROWS = 45  # a tabular cannot break across pages, so a longer one is cut
 
 
 class Column(NamedTuple):
@@ -54,26 +54,26 @@ def wrap(text: str, indent: str = "", hang: str = "") -> str:
     return lines.replace("\0·\n", "\n").replace("\0", " ")
 
 
-def _is_words(column: Column) -> bool:
+def is_words(column: Column) -> bool:
     return any(isinstance(cell, str) for cell in column.cells)
 
 
 def _aligned(column: Column) -> list[str]:
     """The header and the cells at one width: words to the left, and numbers lined up at their ±."""
     header = visible(column.header)
-    if _is_words(column):
+    if is_words(column):
         cells = [visible(str(cell)) for cell in column.cells]
         justify = str.ljust
     else:
-        parts = [cell.parts() for cell in column.cells if isinstance(cell, Number)]
-        left, right = (max((len(part[side]) for part in parts), default=0) for side in (0, 1))
-        cells = [value.rjust(left) + rest.ljust(right) for value, rest in parts]
+        halves = [cell.parts() for cell in column.cells if isinstance(cell, Number)]
+        left, right = (max((len(half[side]) for half in halves), default=0) for side in (0, 1))
+        cells = [value.rjust(left) + rest.ljust(right) for value, rest in halves]
         header, justify = header.center(left + right) if right else header, str.rjust
     width = max(map(len, [header, *cells]))
     return [justify(cell, width) for cell in (header, *cells)]
 
 
-def _parts(table: Table) -> Iterator[list[tuple[Column, list[str]]]]:
+def parts(table: Table) -> Iterator[list[tuple[Column, list[str]]]]:
     """The table cut into parts that fit the page, each with the keys and at least one other column."""
     keys = [(column, _aligned(column)) for column in table.keys]
     part = list(keys)
@@ -87,10 +87,23 @@ def _parts(table: Table) -> Iterator[list[tuple[Column, list[str]]]]:
         yield part
 
 
-def text(table: Table) -> list[str]:
+def name_of(header: str) -> str:
+    return header.name if isinstance(header, Label) else header
+
+
+def _relabelled(table: Table, labels: Labels) -> Table:
+    keys, columns = (
+        [column._replace(header=labels.get(name_of(column.header), column.header)) for column in part]
+        for part in (table.keys, table.columns)
+    )
+    return table._replace(keys=keys, columns=columns)
+
+
+def text(table: Table, labels: Labels = NO_LABELS) -> list[str]:
+    table = _relabelled(table, labels)
     grids = [
         "\n".join(GAP.join(row).rstrip() for row in zip(*(lines for _, lines in part), strict=True))
-        for part in _parts(table)
+        for part in parts(table)
     ]
     return [wrap(table.title), *grids, "\n".join(wrap(note, hang="  ") for note in table.notes)]
 
@@ -99,65 +112,16 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|$&~#])", r"\\\1", visible(text))
 
 
-def markdown(table: Table) -> list[str]:
+def markdown(table: Table, labels: Labels = NO_LABELS) -> list[str]:
+    table = _relabelled(table, labels)
     columns = [*table.keys, *table.columns]
     cells = (
-        [_markdown_text(column.header), ":--" if _is_words(column) else "--:"]
+        [_markdown_text(column.header), ":--" if is_words(column) else "--:"]
         + [_markdown_text(cell) if isinstance(cell, str) else str(cell) for cell in column.cells]
         for column in columns
     )
     grid = "\n".join(f"| {' | '.join(row)} |" for row in zip(*cells, strict=True))
     return [_markdown_text(table.title), grid, *map(_markdown_text, table.notes)]
-
-
-LATEX = (
-    {c: f"\\{c}" for c in "&%$#_{}"}
-    | {c: f"{{{c}}}" for c in "[]*-`'"}  # else they could be read as options of \\, or join in a ligature
-    | {c: f"${c}$" for c in "<>|"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
-    | {"–": "--", "−": "$-$", "…": r"\dots{}", "²": "$^2$", "₀": "$_0$", "ᵀ": r"$^\top$", "‖": r"$\|$"}
-    | {"·": r"$\cdot$", "±": r"$\pm$", "†": r"$\dagger$", "≤": r"$\le$", "≥": r"$\ge$", "≈": r"$\approx$"}
-    | {"≪": r"$\ll$", "√": r"$\surd$", "×": r"$\times$", "∝": r"$\propto$", "→": r"$\to$", "∞": r"$\infty$"}
-)
-GREEK = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"
-
-
-def _latex_character(c: str) -> str:
-    if c in LATEX or c.isascii():
-        return LATEX.get(c, c)
-    if c in GREEK:
-        name = unicodedata.name(c).split()[-1].replace("LAMDA", "LAMBDA")
-        return f"$\\{name.lower() if c.islower() else name.title()}$"
-    parts = unicodedata.normalize("NFD", c)
-    if c in "ßøØæÆœŒłŁ" or ("À" <= c <= "ž" and parts[0].isascii() and "\u0328" not in parts):
-        return c  # what every LaTeX can set, with no package
-    return f"{{[}}U+{ord(c):04X}{{]}}"
-
-
-def _latex_cell(cell: str | Number) -> str:
-    if isinstance(cell, str) or cell is MISSING:
-        return "".join(map(_latex_character, visible(str(cell))))
-    value = re.sub(r"e\+?(-?)0*(\d+)$", r"\\times 10^{\1\2}", cell.value)
-    value += rf" \pm {cell.error}" if cell.error else ""
-    if cell.exponent:
-        value = (f"({value})" if cell.error else value) + rf" \times 10^{{{cell.exponent}}}"
-    return f"${value}$" + _latex_cell(cell.mark)
-
-
-def latex(table: Table) -> list[str]:
-    """Plain tabulars between paragraphs, to go in a float or in the text. They need only booktabs."""
-    blocks = []
-    for part in _parts(table):
-        columns = [column for column, _ in part]
-        cells = ([_latex_cell(cell) for cell in (column.header, *column.cells)] for column in columns)
-        header, *rows = (" & ".join(row) + r" \\" for row in zip(*cells, strict=True))
-        sides = "".join("l" if _is_words(column) else "r" for column in columns)
-        for start in range(0, len(rows), LATEX_ROWS):
-            opening = rf"\begin{{center}}\footnotesize\begin{{tabular}}{{{sides}}}"
-            body = [r"\toprule", header, r"\midrule", *rows[start : start + LATEX_ROWS], r"\bottomrule"]
-            blocks.append("\n".join([opening, *body, r"\end{tabular}\end{center}"]))
-    title = [rf"\bigskip\noindent {_latex_cell(table.title)}"] if table.title else []
-    return [*title, *blocks, *(rf"\noindent{{\footnotesize {_latex_cell(note)}\par}}" for note in table.notes)]
 
 
 def _plain(column: Array) -> list[Any]:
@@ -190,5 +154,4 @@ def to_json(columns: dict[str, Array]) -> str:
     return "[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n"
 
 
-FOR_PEOPLE: dict[str, Callable[[Table], list[str]]] = {"text": text, "markdown": markdown, "latex": latex}
 FOR_PROGRAMS: dict[str, Callable[[dict[str, Array]], str]] = {"csv": to_csv, "json": to_json}

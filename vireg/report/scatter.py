@@ -10,16 +10,17 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report.formats import visible
 from vireg.report.groups import Groups
+from vireg.report.headings import Labels, source, typeset
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
 
 TITLES = {"mean": "mean", "sd": "standard deviation", "inclusion": "inclusion probability"}
 LOOKS: dict[str, Any] = {
-    "nmf": {"label": "mean field", "marker": "o", "color": COLOURS[0]},
-    "tap": {"label": "TAP", "marker": "+", "color": COLOURS[1]},
+    "nmf": {"marker": "o", "color": COLOURS[0]},
+    "tap": {"marker": "+", "color": COLOURS[1]},
 }
 
 
-def draw(page: Figure, groups: Groups) -> list[str]:
+def draw(page: Figure, groups: Groups, labels: Labels) -> list[str]:
     """Draw the run with the most coefficients, preferring those with a sound mean field and a sound log Z."""
     columns = groups.columns
     row = int(np.lexsort([-columns["p"], np.isnan(columns["log_z"]), np.isnan(columns.sound("nmf"))])[0])
@@ -40,7 +41,7 @@ def draw(page: Figure, groups: Groups) -> list[str]:
         )
     axes = page.subplots(len(kinds) + bool(limit), squeeze=False)[:, 0]
     for ax, kind in zip(axes, kinds, strict=False):
-        _against_posterior(ax, table, kind)
+        _against_posterior(ax, table, kind, labels)
     if limit:
         _against_limit(axes[-1], table["nmf_mean"], limit)
     page.set_size_inches(WIDTH, (PANEL_HEIGHT + 0.1) * len(axes))
@@ -60,17 +61,20 @@ def _dots(count: int) -> dict[str, Any]:
     }
 
 
-def _against_posterior(ax: Axes, table: dict[str, Array], kind: str) -> None:
+def _against_posterior(ax: Axes, table: dict[str, Array], kind: str, labels: Labels) -> None:
     true = table[f"post_{kind}"]
     sources = [source for source in LOOKS if np.isfinite(table[f"{source}_{kind}"]).any()]
-    for source in sources:
-        ax.plot(true, table[f"{source}_{kind}"], markerfacecolor="none", **LOOKS[source], **_dots(len(true)))
+    for method in sources:
+        look = LOOKS[method] | {"label": typeset(source(method, labels), literal)}
+        ax.plot(true, table[f"{method}_{kind}"], markerfacecolor="none", **look, **_dots(len(true)))
     everything = np.concatenate([true, *(table[f"{source}_{kind}"] for source in sources)])
     ends = [np.nanmin(everything), np.nanmax(everything)]
     ax.plot(ends, ends, color="0.55", linewidth=0.7, zorder=0, label="no error")
     if kind == "sd" and 0 < 100 * ends[0] < ends[1] < 1e6 * ends[0]:
         ax.set(xscale="log", yscale="log")
-    ax.set(xlabel=f"posterior {TITLES[kind]}", ylabel="under mean field" if sources == ["nmf"] else "approximation")
+    ax.set_xlabel(typeset(labels.get(f"post_{kind}", f"posterior {TITLES[kind]}"), literal))
+    upright = "under mean field" if sources == ["nmf"] else "approximation"
+    ax.set_ylabel(typeset(labels.get(f"nmf_{kind}", upright), literal))
     _name_outliers(ax, table["name"], true, table[f"nmf_{kind}"])
     if kind == "mean":
         ax.legend(loc="upper left", handlelength=1.2, markerscale=1.5)

@@ -15,6 +15,7 @@ from vireg.study.store.stored import Described
 N_FORMULA = "n_formula"  # a swept `n` as typed, which tells n = 2p from n = p² across values of p
 NOT_SETTING = {"methods", "replicates", "statistics"}
 UNSAID = [("uniform", "low", -1), ("uniform", "high", 1), ("normal", "mean", 0)]
+PHRASES = {("gaussian", "entries"): "{} entries", ("spectrum", "eigenvalues"): "spectrum {}"}  # for a lone key
 LONGEST_KEY = 26  # characters
 LABELS = {
     "sigma2": "σ²",
@@ -45,8 +46,19 @@ METHOD_LABELS = {
 }
 
 
-def label(name: str) -> str:
-    """A key's or a column's name as people read it."""
+class Label(str):
+    """A key's or a column's name as people read it. It keeps the name, by which a format may choose other words."""
+
+    name: str
+
+
+def label(name: str) -> Label:
+    text = Label(_wording(name))
+    text.name = name
+    return text
+
+
+def _wording(name: str) -> str:
     for method in METHODS:
         if name not in LABELS and name.startswith(method) and (form := METHOD_LABELS.get(name.removeprefix(method))):
             return form.format(method_label(method))
@@ -109,7 +121,9 @@ def codes(*columns: Sequence[Any] | Array) -> Array:
 def words(value: Any) -> str:
     """A config's value on one line. Values that differ get words that differ."""
     if isinstance(value, dict):
-        kind = value.get("kind", "")
+        kind, keys = value.get("kind", ""), [key for key in value if key != "kind"]
+        if (kind, *keys) in PHRASES:
+            return PHRASES[kind, keys[0]].format(words(value[keys[0]]))
         return f"{kind}{_details(value)}" if kind else _details(value)[2:-1]
     if isinstance(value, list):
         return f"[{', '.join(map(words, value))}]"

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from vireg.report.headings import Labels, heading, typeset
+
 WIDTH = 3.4  # inches: one column of a two-column page
 PANEL_HEIGHT = 2.0
 COLOURS = ("#000000", "#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00")  # Okabe & Ito's, for colour-blind readers
 MARKERS = "os^Dv<>PX*hp"
+SLANTED: Any = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}  # for ticks with long names
 STYLE: Any = {
     "text.usetex": False,  # labels are plain text, which LaTeX would stumble on even where it is installed
     "text.parse_math": True,  # which `literal` and the ticks of log axes rely on
@@ -34,3 +37,7 @@ STYLE: Any = {
 def literal(text: str) -> str:
     """Users' text, which Matplotlib would otherwise read as mathematics between dollar signs."""
     return text.replace("$", r"\$")
+
+
+def titled(name: str, labels: Labels) -> str:
+    return typeset(str(heading(name, labels)), literal)

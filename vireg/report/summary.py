@@ -12,6 +12,11 @@ from vireg.report.groups import UNSOUND, Groups, Means, is_numeric
 from vireg.report.numbers import MISSING, Number, number, numbers
 from vireg.report.settings import N_FORMULA, caption, label, words
 
+MEANINGS = {
+    "coverage": "coverage is the share of true coefficients inside their 95% intervals.",
+    "coverage_nonzero": "coverage_nonzero leaves out the true zeros, which any sparse fit covers.",
+    "fdr": "fdr and power are those of selecting the coefficients whose inclusion probability is over 0.5.",
+}
 NOT_COMPARABLE = "log Z is normalised by a constant that depends on the prior and σ²: only log evidence can rank them."
 NO_YTY = "There is no log evidence, because the summary statistics came without yᵀy. Add `yty` to the file to get it."
 
@@ -198,9 +203,7 @@ class Summary:
             blocks = (self._cells(present[source, n]) if (source, n) in present else [MISSING] * size for n in names)
             shown.append(Column("posterior" if source == "post" else source, [c for block in blocks for c in block]))
         which = Column("statistic", [name for name in names for _ in range(size)])
-        notes = (
-            ["coverage is the share of true coefficients inside their 95% intervals."] if "coverage" in names else []
-        )
+        notes = [MEANINGS[name] for name in names if name in MEANINGS]
         keys = _take(self.keys, np.tile(np.arange(size), len(names))) if size > 1 else []
         return [Table("Posterior statistics, averaged over the coefficients", [which, *keys], shown, notes)]
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.report import summary
+from vireg.report import formats, summary
 from vireg.report.columns import Columns, pick
-from vireg.report.formats import FOR_PEOPLE, FOR_PROGRAMS, Column, Table, has_errors, visible
+from vireg.report.formats import FOR_PROGRAMS, Column, Table, has_errors, name_of, visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
+from vireg.report.headings import NO_LABELS, Labels, check_labels
+from vireg.report.latex import latex
 from vireg.report.numbers import COUNTS, Number, numbers
 from vireg.report.settings import label, words
 from vireg.study.phrases import suggest
@@ -20,12 +22,18 @@ if TYPE_CHECKING:
     import pandas as pd
 
 VIEWS = ("summary", "runs", "coefficients")
+FOR_PEOPLE = {"text": formats.text, "markdown": formats.markdown, "latex": latex}
 FORMATS = (*FOR_PEOPLE, *FOR_PROGRAMS)
 MAX_COEFFICIENTS = 5_000_000  # rows, which take some gigabytes as text
 
 
 def table(
-    stored: Stored, view: str = "summary", columns: Sequence[str] = (), rate: str | None = None, format: str = "text"
+    stored: Stored,
+    view: str = "summary",
+    columns: Sequence[str] = (),
+    rate: str | None = None,
+    format: str = "text",
+    labels: Labels = NO_LABELS,
 ) -> str:
     """The report. `columns` replaces those shown by default; `rate` names a column to fit a power of p to."""
     for name, value, choices in (("view", view, VIEWS), ("format", format, FORMATS)):
@@ -35,10 +43,24 @@ def table(
         raise InputError(f"--rate is fitted to means over replicates, so it cannot go with --{view}.", "rate")
     names = list(dict.fromkeys(columns))
     if format in FOR_PROGRAMS:
-        return FOR_PROGRAMS[format](_flat(stored, view, names, rate))
-    tables = _for_people(_groups(stored, view, names, rate), view, names, rate) if len(stored) else []
+        return FOR_PROGRAMS[format](_renamed(_flat(stored, view, names, rate), labels))
+    tables = []
+    if len(stored):
+        groups = _groups(stored, view, names, rate)
+        tables = _for_people(groups, view, names, rate)
+        shown = [name_of(column.header) for each in tables for column in (*each.keys, *each.columns)]
+        check_labels(labels, [*groups.columns.values, *shown])
     heading = Table(progress(stored) or ("" if tables else "There are no runs."), [], [])
-    return "\n\n".join(block for each in (heading, *tables) for block in FOR_PEOPLE[format](each) if block) + "\n"
+    blocks = (block for each in (heading, *tables) for block in FOR_PEOPLE[format](each, labels))
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _renamed(columns: dict[str, Array], labels: Labels) -> dict[str, Array]:
+    check_labels(labels if columns else NO_LABELS, columns)
+    renamed = {labels.get(name, name): values for name, values in columns.items()}
+    if len(renamed) < len(columns):
+        raise InputError("--label would give two columns one name, which CSV and JSON cannot tell apart.")
+    return renamed
 
 
 def frame(stored: Stored, coefficients: bool = False) -> "pd.DataFrame":
