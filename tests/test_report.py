@@ -21,9 +21,11 @@ from vireg.model.scales import Scales
 from vireg.report.describe import describe
 from vireg.report.figures import figure
 from vireg.report.numbers import number
-from vireg.report.tables import FORMATS, VIEWS, frame, table
+from vireg.report.tables import FORMATS, frame, table
 from vireg.study.records import Outcome, Run, Task
 from vireg.study.store.stored import Stored
+
+VIEWS = ("summary", "runs", "coefficients")
 
 UNIFORM = {"kind": "uniform", "low": -1.0, "high": 1.0}
 SIMULATED = {"design": {"kind": "spiked", "spike": "1 + x"}, "signal": "prior"}
@@ -478,11 +480,10 @@ def test_verdict():
     narrow = observed(0.5, sd=np.array([0.2, 0.2, 0.2, 0.1]))
     assert "not to be trusted for every coefficient" in narrow
     assert "gets wrong the spread of 1." in narrow
-    assert "mass" in narrow
-    assert "dose" not in narrow
+    assert "The worst: mass." in narrow
     bad = observed(3.0, mean=np.array([1.1, 0.0, 0.0, 2.0]), inclusion=np.array([1, 0.05, 0.01, 1]))
     assert "cannot be trusted on these data. Its evidence is 3.0 nats too low, a factor of 20.1" in bad
-    assert bad.index("dose") < bad.index("age")
+    assert "The worst: dose, age." in bad
 
 
 def test_run_says_what_would_settle_a_hard_problem():

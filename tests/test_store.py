@@ -270,7 +270,7 @@ def test_format_version_1_is_still_read_and_added_to(path):
             0.25,
         ]
         expected = ("a", "b"), [3, 4], {"ais": {"mean": [1, 2]}}, {"ais": {"grid": [[1, 2], [3, 4]]}}
-        np.testing.assert_equal(tuple(stored.details[0]), expected)
+        np.testing.assert_equal(stored.details[0][:4], expected)
         fill(path, [run()])
 
 

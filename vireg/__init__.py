@@ -10,13 +10,26 @@ from vireg.errors import InputError
 
 if TYPE_CHECKING:
     from vireg.api import Problem, Result, load, problem, problem_from_config, run, solve, sweep
+    from vireg.fitting import Fit, fit
 
-__all__ = ["InputError", "Problem", "Result", "load", "problem", "problem_from_config", "run", "solve", "sweep"]
+__all__ = [
+    "Fit",
+    "InputError",
+    "Problem",
+    "Result",
+    "fit",
+    "load",
+    "problem",
+    "problem_from_config",
+    "run",
+    "solve",
+    "sweep",
+]
 
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        return getattr(import_module("vireg.api"), name)
+        return getattr(import_module("vireg.fitting" if name in ("Fit", "fit") else "vireg.api"), name)
     raise AttributeError(f"module 'vireg' has no attribute {name!r}")
 
 

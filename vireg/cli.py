@@ -72,6 +72,9 @@ label_option = click.option(
     callback=lambda ctx, _, pairs: _labels(pairs),
     help="Your own words for a column or key, with any mathematics between dollar signs.",
 )
+format_option = click.option(
+    "--format", "style", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True
+)
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all]"
 )
@@ -150,15 +153,17 @@ def sweep(
 @files_argument
 @click.option("--runs", is_flag=True, help="A row for each run, in place of means over replicates.")
 @click.option("--coefficients", is_flag=True, help="A row for each coefficient.")
+@click.option("--sets", is_flag=True, help="A row for each 95% credible set.")
 @click.option("--tracebacks", is_flag=True, help="Where each method that raised an exception did so.")
 @click.option("--columns", metavar="A,B", multiple=True, help="The columns to show.")
 @click.option("--rate", metavar="COLUMN", help="Fit the power of p at which this column changes.")
-@click.option("--format", "style", type=click.Choice(FORMATS, case_sensitive=False), default="text", show_default=True)
+@format_option
 @label_option
 def report(
     files: tuple[Path, ...],
     runs: bool,
     coefficients: bool,
+    sets: bool,
     tracebacks: bool,
     columns: tuple[str, ...],
     rate: str | None,
@@ -170,12 +175,12 @@ def report(
     A FILE is a results file, or a config, which stands for the runs that it describes. With none, each results file
     in the current folder gets a table.
     """
-    if runs and coefficients:
-        raise click.UsageError("Give --runs or --coefficients, not both.")
+    if runs + coefficients + sets > 1:
+        raise click.UsageError("Give only one of --runs, --coefficients and --sets.")
     from vireg import api
     from vireg.report.tables import failures, progress, table
 
-    view = "runs" if runs else "coefficients" if coefficients else "summary"
+    view = "runs" if runs else "coefficients" if coefficients else "sets" if sets else "summary"
     for_machines = style in ("csv", "json")  # one valid document, with remarks kept out of it
     groups = [files] if files else [_results_here()] if for_machines else [(path,) for path in _results_here()]
     tables = []
@@ -220,6 +225,46 @@ def plot(
         path = out or Path(group[0].stem + ".pdf")
         remarks = figure(api.read(group), path, x, _names(y), coefficients, _names(color), labels)
         say("\n".join([*remarks, f"Wrote {path}."]))
+
+
+@main.command()
+@click.argument("file", type=PATH)
+@click.argument("new_table", type=PATH)
+@format_option
+def predict(file: Path, new_table: Path, style: str) -> None:
+    """Predict the response for new rows, with 95% intervals.
+
+    FILE is a results file or a config. NEW_TABLE's columns are matched by name.
+    """
+    from vireg import api
+    from vireg.report.analysis import Analysis
+    from vireg.report.tables import predictions
+
+    analysis = Analysis.of(api.read([file]))
+    found = analysis.predict(new_table)
+    say("\n".join(analysis.remarks))
+    show(predictions(found, style))
+
+
+@main.command()
+@click.argument("file", type=PATH)
+@click.option("-o", "--out", type=PATH, required=True, metavar="DRAWS.nc", help="A .csv, or a .nc for ArviZ.")
+@click.option("--count", type=click.IntRange(min=1), default=1000, show_default=True)
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, show_default=True, help="For choosing among the kept draws."
+)
+def draws(file: Path, out: Path, count: int, seed: int) -> None:
+    """Write posterior draws, in the table's own units.
+
+    FILE is a results file or a config.
+    """
+    from vireg import api
+    from vireg.report.analysis import Analysis
+    from vireg.report.export import write_draws
+
+    analysis = Analysis.of(api.read([file]))
+    write_draws(analysis.draws(count, seed), analysis.coefficients["name"], out)
+    say("\n".join([*analysis.remarks, f"Wrote {out}."]))
 
 
 @main.command()

@@ -1,7 +1,7 @@
 """Stored results as flat columns, a row a run. What combines methods is worked out on reading."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,10 +17,14 @@ from vireg.report.settings import differing_keys
 from vireg.study.phrases import suggest
 from vireg.study.store.stored import Stored
 
+T = TypeVar("T")
 STATISTICS = ("distance", "mse", "zeros", "coverage", "coverage_nonzero", "fdr", "power")
 CONDITIONAL_GAP = "conditional_gap_per_p"  # comes among a sampler's statistics, but is no average of ζ
 CONDITIONS = ("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound")
 COEFFICIENTS = ("mean", "sd", "inclusion")
+# Columns in the table's own units, and the same on the model's scale.
+EFFECTS = {f"{source}_effect": f"{source}_mean" for source in ("post", "nmf")}
+EFFECTS |= {name.replace("_", "_effect_"): name for name in ("post_sd", "post_low", "post_high", "nmf_sd")}
 
 
 class Columns:
@@ -85,9 +89,17 @@ class Columns:
             "truth": missing if details.truth is None else details.truth,
         }
         for prefix, arrays in sources.items():
-            kinds = (*COEFFICIENTS, "mean_se", "inclusion_se") if prefix == "post" else COEFFICIENTS
+            kinds = (*COEFFICIENTS, "mean_se", "inclusion_se", "low", "high") if prefix == "post" else COEFFICIENTS
             columns |= {f"{prefix}_{kind}": arrays.get(kind, missing) for kind in kinds}
-        return columns
+        columns["set"] = sources["post"].get("set", missing)
+        return columns | {effect: columns[name] / self.scales(row) for effect, name in EFFECTS.items()}
+
+    def scales(self, row: int) -> Array | float:
+        """Coefficients over these are in the table's own units. A file of format version 1 did not keep them."""
+        if training := self.stored.details[row].training:
+            return training.scales
+        config = self.stored.settings[self.stored.setting[row]].config
+        return np.nan if config.get("data", {}).get("standardize") else 1.0
 
     def remedy(self) -> str:
         """What to try for the runs that have no log Z."""
@@ -184,7 +196,7 @@ def _codes(notes: Sequence[Note]) -> str:
     return " ".join(note.code for note in gravest_first(notes)).strip()
 
 
-def pick(columns: dict[str, Array], name: str) -> Array:
+def pick(columns: dict[str, T], name: str) -> T:
     if name not in columns:
         raise InputError(f"there is no column `{name}`. {suggest(name, list(columns))}")
     return columns[name]

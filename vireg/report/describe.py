@@ -1,4 +1,4 @@
-"""What `vireg run` prints: one setting's results in a few lines, then what to know and what to do next."""
+"""What `vireg run` prints: one setting's results on one screen. On observed data, the answer comes first."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,6 +8,8 @@ import numpy as np
 from vireg.inference.answers import gravest
 from vireg.methods.result import as_text
 from vireg.report import summary
+from vireg.report.analysis import Analysis
+from vireg.report.answer import answer
 from vireg.report.columns import Columns
 from vireg.report.formats import wrap
 from vireg.report.groups import Groups
@@ -32,10 +34,14 @@ def describe(stored: Stored, account: Sequence[str] = ()) -> str:
     lines = _aligned(run.lines())
     if len(stored) > 1 and "±" in lines:
         heading.append(f"± is the standard error over {len(stored)} replicates")
-    blocks = [wrap(" · ".join(heading)), lines, run.conditions(), "\n".join(run.notes())]
+    blocks = [wrap(" · ".join(heading))]
     if columns.observed.all():
-        blocks += [wrap(line) for line in account if line.startswith("Warning:")]
-        blocks += verdict(columns, int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0]))
+        row = int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0])
+        warnings = [wrap(line) for line in account if line.startswith("Warning:")]
+        blocks += [*answer(Analysis(columns, row)), *warnings, *verdict(columns, row), lines]
+    else:
+        blocks += [lines, run.conditions()]
+    blocks.append("\n".join(run.notes()))
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -138,11 +144,7 @@ class _Run:
             "a_norm": "staying bounded is enough for the theorem",
             "a_row_sum": "under σ² is enough for one optimum on [−1, 1]",
         }
-        simulated = not self.columns.observed.all()  # one data set is no sequence in p
-        said = [
-            f"{label(name)} = {self.brief(name)}" + (f" ({aims[name]})" if simulated else "")
-            for name in filter(self.has, aims)
-        ]
+        said = [f"{label(name)} = {self.brief(name)} ({aims[name]})" for name in filter(self.has, aims)]
         return wrap(f"Mukherjee & Sen's conditions: {', '.join(said)}.", hang="  ") if said else ""
 
     def notes(self) -> list[str]:

@@ -17,7 +17,8 @@ from matplotlib.mathtext import MathTextParser
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.report import heat, scatter
+from vireg.report import heat, scatter, variables
+from vireg.report.analysis import Analysis
 from vireg.report.columns import Columns
 from vireg.report.groups import Groups, is_numeric
 from vireg.report.headings import NO_LABELS, Labels, check_labels, heading, typeset
@@ -65,11 +66,14 @@ def figure(
     groups = Groups(Columns(stored))
     check_labels(labels, [*groups.columns.values, *(groups.columns.coefficients(0) if coefficients else ())])
     _check_mathematics(labels)
+    alone = not (x or y or len(groups) > 1)
     with matplotlib.rc_context(STYLE):
         page = Figure(layout="constrained")
         if color:
             remarks = heat.draw(page, groups, str(x), y[0], color, labels)
-        elif coefficients or not (x or y or len(groups) > 1):
+        elif alone and groups.columns.observed.all() and not coefficients:
+            remarks = variables.draw(page, Analysis.of(stored))
+        elif coefficients or alone:
             remarks = scatter.draw(page, groups, labels)
         else:
             remarks = _curves(page, groups, x or _default_x(groups), panels or _default_panels(groups.columns), labels)

@@ -136,7 +136,9 @@ FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@])|^(?= *[\t\r\n])""")
 
 
 def _not_formula(value: Any) -> Any:
-    """An apostrophe before a formula keeps it text."""
+    """An apostrophe before a formula keeps it text. A list is written as JSON."""
+    if isinstance(value, list):
+        value = json.dumps(value, ensure_ascii=False)
     return FORMULA.sub("'", value) if isinstance(value, str) else value
 
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
-from vireg.report import formats, summary
+from vireg.report import answer, formats, summary
+from vireg.report.analysis import WHENCE_DRAWS, Analysis
 from vireg.report.columns import Columns, pick
 from vireg.report.formats import FOR_PROGRAMS, Column, Table, has_errors, name_of, visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
@@ -21,7 +22,7 @@ from vireg.study.store.stored import Stored
 if TYPE_CHECKING:
     import pandas as pd
 
-VIEWS = ("summary", "runs", "coefficients")
+VIEWS = ("summary", "runs", "coefficients", "sets")
 FOR_PEOPLE = {"text": formats.text, "markdown": formats.markdown, "latex": latex}
 FORMATS = (*FOR_PEOPLE, *FOR_PROGRAMS)
 MAX_COEFFICIENTS = 5_000_000  # rows, which take some gigabytes as text
@@ -70,6 +71,12 @@ def frame(stored: Stored, coefficients: bool = False) -> "pd.DataFrame":
     return pd.DataFrame(_flat(stored, "coefficients" if coefficients else "runs", [], None)).infer_objects()
 
 
+def predictions(found: dict[str, Array], format: str) -> str:
+    if format in FOR_PROGRAMS:
+        return FOR_PROGRAMS[format](found)
+    return "\n\n".join(filter(None, FOR_PEOPLE[format](answer.prediction_table(found))))
+
+
 def failures(stored: Stored) -> str:
     """Each different traceback of the methods that raised an exception."""
     groups, blocks = Groups(Columns(stored)), []
@@ -97,6 +104,10 @@ def _flat(stored: Stored, view: str, names: list[str], rate: str | None) -> dict
     if view == "runs":
         flat = {name: _typed(name, values[rows]) for name, values in groups.columns.values.items()}
         return {name: pick(flat, name) for name in [*summary.row_keys(groups), "replicate", *names]} if names else flat
+    if view == "sets":
+        rows, flat = _sets(groups, rows)
+        flat = {key: groups.columns[key][rows] for key in _identity(groups)} | flat
+        return {name: pick(flat, name) for name in [*_identity(groups), "set", *names]} if names else flat
     rows, flat = _coefficients(groups, rows)
     keys = {key: groups.columns[key][rows] for key in ("p", "n", "sigma2", "seed", "replicate", *groups.keys)}
     if names:
@@ -139,6 +150,16 @@ def _coefficients(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]
     return np.repeat(rows, columns["p"][rows]), flat
 
 
+def _sets(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]:
+    """The credible sets of some runs, end to end, and the run that each belongs to."""
+    analyses = [Analysis(groups.columns, row) for row in rows]
+    if not any(analysis.sets_were_sought for analysis in analyses):
+        raise InputError(f"credible sets are for runs on observed data that have posterior draws. {WHENCE_DRAWS}")
+    parts = [analysis.sets for analysis in analyses]
+    flat = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.repeat(rows, [len(part["set"]) for part in parts]), flat
+
+
 def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -> list[Table]:
     if view == "summary":
         return summary.Summary(groups).tables(names, rate)
@@ -147,6 +168,13 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
         keys = [*summary.row_keys(groups), "replicate"]
         shown = [_run_column(groups.columns, name, rows) for name in names if name not in keys]
         heads, shown = summary.key_columns(groups, rows, keys), shown if names else _run_defaults(groups.columns, rows)
+    elif view == "sets":
+        rows, flat = _sets(groups, rows)
+        if not len(rows):
+            return [Table(answer.NO_SET, [], [])]
+        cells = answer.set_columns(flat)
+        heads = [*summary.key_columns(groups, rows, _identity(groups)), cells["set"]]
+        shown = [pick(cells, name) for name in names or cells if name not in ("set", *_identity(groups))]
     else:
         rows, flat = _coefficients(groups, rows)
         heads = [*summary.key_columns(groups, rows, _identity(groups)), Column("name", flat.pop("name").tolist())]
@@ -197,4 +225,8 @@ def _coefficient_defaults(flat: dict[str, Array]) -> list[str]:
     names = [name for name in names if not name.endswith("_se") and not name.startswith("ep_")]
     if not any((flat[name] < 1).any() for name in names if name.endswith("inclusion")):
         names = [name for name in names if not name.endswith("inclusion")]
-    return sorted(names, key=lambda name: ("truth", "mean", "sd", "inclusion").index(name.split("_")[-1]))
+    if all(np.array_equal(flat[f"{each}_effect"], flat[f"{each}_mean"], equal_nan=True) for each in ("post", "nmf")):
+        names = [name for name in names if "_effect" not in name]
+    names = [name for name in names if name not in ("post_effect_sd", "nmf_effect_sd", "set")]
+    kinds = ("truth", "mean", "sd", "inclusion", "low", "high", "effect")
+    return sorted(names, key=lambda name: kinds.index("effect" if "_effect" in name else name.split("_")[-1]))

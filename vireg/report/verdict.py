@@ -2,17 +2,13 @@
 
 import math
 
-import numpy as np
-
 from vireg.inference.verdict import NEGLIGIBLE_GAP, Verdict, contradicts_model, judge
 from vireg.model.arrays import Array
 from vireg.report import formats
+from vireg.report.analysis import WORST
 from vireg.report.columns import Columns
-from vireg.report.formats import Column, Table
-from vireg.report.numbers import Number, number
-from vireg.study.phrases import plural
+from vireg.study.phrases import plural, some
 
-LISTED = 5
 QUOTED = ("searched", "misfit")  # the codes of the notes that a verdict takes in
 OPENINGS = {
     "no_gap": "none, since it takes both a sound log Z and a converged mean field",
@@ -41,13 +37,11 @@ def verdict(columns: Columns, row: int) -> list[str]:
         return [formats.wrap(f"{opening}.")]
     if found.finding == "trusted" and not found.compared:
         opening += ", as far as the evidence goes"
-    sentences = [f"{opening}.", _evidence(found.gap, found.se), _coefficients(found)]
+    sentences = [f"{opening}.", _evidence(found.gap, found.se), _coefficients(found, table["name"])]
     if found.grounds:
         sentences.insert(2, f"{found.grounds[0].upper()}{found.grounds[1:]}.")
     paragraphs = [*_misfit(columns, row), " ".join(sentences)]
-    worst = found.wrong[:LISTED]
-    listing = formats.text(_listing({name: table[name][worst] for name in table})) if len(worst) else []
-    return [*map(formats.wrap, paragraphs), *filter(None, listing)]
+    return list(map(formats.wrap, paragraphs))
 
 
 def _misfit(columns: Columns, row: int) -> list[str]:
@@ -57,14 +51,15 @@ def _misfit(columns: Columns, row: int) -> list[str]:
     return [MISFIT] if contradicts_model(columns["free_energy"][row], columns["n"][row], columns["p"][row]) else []
 
 
-def _coefficients(found: Verdict) -> str:
+def _coefficients(found: Verdict, names: Array) -> str:
     if not found.compared:
         return "No sound method gave the posterior's coefficients, so they were not compared."
     counts = [f"the {kind} of {(size > 1).sum():,}" for kind, size in found.faults.items() if (size > 1).any()]
     if not counts:
         return "Every coefficient's mean, spread and inclusion probability is close to the posterior's."
     listed = f"{', '.join(counts[:-1])} and {counts[-1]}" if len(counts) > 1 else counts[0]
-    return f"Of {plural(len(found.faults['mean']), 'coefficient')}, it gets wrong {listed}. The worst:"
+    worst = some(names[found.wrong[:WORST]])
+    return f"Of {plural(len(names), 'coefficient')}, it gets wrong {listed}. The worst: {worst}."
 
 
 def _evidence(gap: float, se: float) -> str:
@@ -75,21 +70,3 @@ def _evidence(gap: float, se: float) -> str:
     digits = gap / math.log(10)
     factor = f"10^{digits:.0f}" if digits > 6 else f"{float(f'{math.exp(gap):.3g}'):,g}"
     return f"Its evidence is {gap:,.{1 if gap > 1 else 2}f} nats too low, a factor of {factor}."
-
-
-def _listing(table: dict[str, Array]) -> Table:
-    shown = []
-    sparse = (np.minimum(table["post_inclusion"], table["nmf_inclusion"]) < 1).any()
-    scale = np.maximum(table["post_sd"], table["nmf_sd"])
-    for source, title in (("post", "posterior"), ("nmf", "mean field")):
-        # Both means to the decimal place that the wider side sets; each sd to two digits of its own.
-        for kind, sds in (("mean", scale), ("sd", table[f"{source}_sd"])):
-            places = [max(0, 1 - math.floor(math.log10(max(sd, 1e-6)))) for sd in sds]
-            cells = [
-                Number(f"{x:z.{k}f}") if k < 7 else number(x)
-                for x, k in zip(table[f"{source}_{kind}"], places, strict=True)
-            ]
-            shown.append(Column(f"{title}: mean" if kind == "mean" else "sd", cells))
-        if sparse:
-            shown.append(Column("inclusion", [Number(f"{x:.2f}") for x in table[f"{source}_inclusion"]]))
-    return Table("", [Column("coefficient", table["name"].tolist())], shown)

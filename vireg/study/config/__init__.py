@@ -12,7 +12,8 @@ from typing import Any
 from vireg.errors import InputError
 from vireg.inference.table import METHODS
 from vireg.study.config.schema import config_model
-from vireg.study.config.settings import Planner
+from vireg.study.config.settings import Planner, Reader
+from vireg.study.data import read_data
 from vireg.study.records import Run
 from vireg.study.syntax.document import Document, Key, parse_document, read_document
 from vireg.study.syntax.fields import DECIMAL, DIGITS, MAX_COUNT, Refusal, show, validate
@@ -42,14 +43,14 @@ class Study:
     overrides: list[Edit]
     axes: list[Edit]
 
-    def runs(self, sweep: bool, here: bool = True) -> list[Run]:
+    def runs(self, sweep: bool, here: bool = True, read: Reader = read_data) -> list[Run]:
         """The runs of the grid, or of the one setting outside `sweep:`.
 
         If they are to be computed `here`, a run that needs more memory than this process may use is refused.
         """
         axes = self.axes if sweep else []
         size = math.prod(len(axis.values) for axis in axes)
-        planner = Planner(self.folder, here)
+        planner = Planner(self.folder, here, read)
         runs: dict[Any, Run] = {}
         for point in product(*(range(len(axis.values)) for axis in axes)):
             swept = {".".join(axis.key): _typed(axis.values[i]) for axis, i in zip(axes, point, strict=True)}

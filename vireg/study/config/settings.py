@@ -6,7 +6,7 @@ hash of everything that defines a method's answer to it. So a record that is fou
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
@@ -21,7 +21,7 @@ from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.study.config.designs import LINE, DesignSection, Size
 from vireg.study.config.schema import Config, PriorSection, build_prior, dump
-from vireg.study.data import check_summary, read_data, read_matrix, residual_variance
+from vireg.study.data import DataSource, Observed, check_summary, read_matrix, residual_variance
 from vireg.study.memory import footprint, require_memory
 from vireg.study.records import Run, Task
 from vireg.study.syntax.document import Key
@@ -31,13 +31,14 @@ from vireg.study.syntax.formulas import Expression
 SIMULATED_METHODS = ("nmf", "ais")
 OBSERVED_METHODS = ("nmf", "ep", "sis", "ais", "exact")
 SPHERE_METHODS = ("nmf", "tap", "exact")
+Reader = Callable[[DataSource, Path], Observed]
 
 
 class Planner:
     """Turns settings into runs. It reads each file, and checks each shape of a design, only once."""
 
-    def __init__(self, folder: Path, here: bool) -> None:
-        self.folder, self.here = folder, here
+    def __init__(self, folder: Path, here: bool, read: Reader) -> None:
+        self.folder, self.here, self.read = folder, here, read
         self.inputs: dict[Any, dict[str, Any]] = {}
         self.residuals: dict[str, float] = {}
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
@@ -72,7 +73,7 @@ class Planner:
         source, fitted = config.data.model_dump_json(), config.sigma2 == "residual"
         if source not in (self.residuals if fitted else self.inputs):
             with blame("data"):
-                observed = read_data(config.data, self.folder)
+                observed = self.read(config.data, self.folder)
             self.inputs.setdefault(source, {"data": observed._replace(arrays=None)})  # X does not travel to workers
             if fitted:
                 with blame("sigma2"):

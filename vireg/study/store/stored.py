@@ -7,7 +7,7 @@ A statistic whose formula was changed keeps its name for the latest formula, and
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import product
@@ -17,12 +17,16 @@ import numpy as np
 
 from vireg.inference.answers import Answers, objects
 from vireg.inference.table import METHODS
-from vireg.methods.result import SOUND, Note
+from vireg.methods.result import SOUND, Draws, Note
 from vireg.model.arrays import Array
 from vireg.model.scales import Scales
+from vireg.study.data.training import Training
 from vireg.study.records import Outcome, Run
 from vireg.study.store import ledger
-from vireg.study.store.ledger import PENDING, Ledger
+from vireg.study.store.ledger import PENDING, SUMMARIES, Ledger
+from vireg.study.store.packing import restore_draws
+
+Load = Callable[[set[str], Sequence[str]], Ledger]
 
 
 class Described(NamedTuple):
@@ -39,6 +43,7 @@ class Details(NamedTuple):
     truth: Array | None
     coefficients: dict[str, dict[str, Array]]  # by method, as in `Result`; only methods that gave some
     arrays: dict[str, dict[str, Array]]  # likewise
+    training: Training | None = None  # of observed data
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,7 @@ class Stored:
     key: Array
     replicate: Array  # integers
     response: Array
+    asked: Array  # when a command last asked for any of the row's methods
     setting: Array  # each row's index in `settings`
     settings: list[Described]
     scales: Scales  # of columns; `baseline` and `yty` are NaN where no data were drawn
@@ -55,7 +61,7 @@ class Stored:
     done: int  # runs that have every record asked for
     total: int  # runs asked for: more than `done` while a sweep is under way, or after it was stopped
     _tasks: dict[str, Array] = field(repr=False)
-    _load: Callable[[set[str]], Ledger] = field(repr=False)
+    _load: Load = field(repr=False)
 
     def __len__(self) -> int:
         return len(self.key)
@@ -64,11 +70,11 @@ class Stored:
     def from_outcomes(pairs: Iterable[tuple[Run, Outcome]]) -> "Stored":
         """Results that were never in a file."""
         records = ledger.from_records(record for pair in pairs for record in ledger.answered(*pair, 0, "{}"))
-        return Stored.from_ledger(ledger.combine([records]), lambda runs: records)
+        return Stored.from_ledger(ledger.combine([records]), lambda runs, kinds: records)
 
     @staticmethod
-    def from_ledger(records: Ledger, load: Callable[[set[str]], Ledger]) -> "Stored":
-        """`load` gives the records again, with the arrays of the named runs."""
+    def from_ledger(records: Ledger, load: Load) -> "Stored":
+        """`load` gives the records again, with some kinds of arrays for the named runs."""
         rows, unfinished = _choose(records)
         records = _separate_formulas(records)
         first = np.array([next(iter(row.values())) for row in rows], np.intp)
@@ -80,6 +86,7 @@ class Stored:
             records["run"][first],
             records["replicate"][first],
             records["response"][first],
+            np.fmax.reduce([np.zeros(len(rows)), *(_pick(records["asked"], index) for index in chosen.values())]),
             *_describe(records, rows),
             Scales(*(_any_known(records[name], chosen.values(), len(rows)) for name in Scales._fields)),
             {method: _answers(records, method, index) for method, index in chosen.items()},
@@ -92,23 +99,35 @@ class Stored:
     @cached_property
     def details(self) -> list[Details]:
         """Each row's per-coefficient and other arrays, which are read when this is first used."""
-        records = self._load(set(self.key))
+        records = self._load(set(self.key), SUMMARIES)
         place = {key: row for row, key in enumerate(ledger.keys(records))}
         names = cache(lambda text: tuple(json.loads(text) or ()))
-        details = []
+        parse, details = cache(json.loads), []
         for row, run in enumerate(self.key):
             held = {method: place[run, tasks[row]] for method, tasks in self._tasks.items() if tasks[row]}
             coefficients = {method: dict(records["coefficients"][at]) for method, at in held.items()}
             truths = [arrays.pop("truth") for arrays in coefficients.values() if "truth" in arrays]
+            trainings = (
+                Training(**fields, **records["training_arrays"][at])
+                for at in held.values()
+                if (fields := parse(records["training"][at]))
+            )
             details.append(
                 Details(
                     next(filter(None, (names(records["names"][at]) for at in held.values())), None),
                     truths[0] if truths else None,
                     {method: arrays for method, arrays in coefficients.items() if arrays},
                     {method: records["arrays"][at] for method, at in held.items() if records["arrays"][at]},
+                    next(trainings, None),
                 )
             )
         return details
+
+    def draws(self, row: int, method: str) -> Draws | None:
+        """They are large, and so are read only here."""
+        records = self._load({self.key[row]}, ["draws"])
+        at = ledger.keys(records).index((self.key[row], self._tasks[method][row]))
+        return restore_draws(records["draws"][at], int(self.scales.p[row]))
 
 
 def _choose(records: Ledger) -> tuple[list[dict[str, int]], int]:

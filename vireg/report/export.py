@@ -1,0 +1,53 @@
+"""Posterior draws as files for other programs: CSV, or the netCDF that ArviZ calls InferenceData."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+
+from vireg.errors import InputError
+from vireg.methods.result import Draws
+from vireg.model.arrays import Array
+from vireg.report.formats import to_csv
+
+
+def write_draws(draws: Draws, names: Array, out: Path) -> None:
+    """The file is made in memory first, so that a fault leaves an older one in place."""
+    if (writer := {".csv": _csv, ".nc": _netcdf}.get(out.suffix.lower())) is None:
+        raise InputError(f"{out}: a file of draws must end in .csv or .nc.", "out")
+    content = writer(draws, names)
+    try:
+        out.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}.", "out") from None
+
+
+def _csv(draws: Draws, names: Array) -> bytes:
+    """A column a coefficient, and then one for each unknown, which gives way to a coefficient of its name."""
+    columns = dict(zip(names, draws.states.T, strict=True))
+    for key, values in draws.unknowns.items():
+        while key in columns:
+            key += "_"
+        columns[key] = values
+    return to_csv(columns).encode(errors="replace")
+
+
+def _netcdf(draws: Draws, names: Array) -> bytes:
+    import h5netcdf
+    import h5py
+
+    content, (count, p) = io.BytesIO(), draws.states.shape
+    with h5netcdf.File(content, "w") as file:
+        group = file.create_group("posterior")
+        group.attrs["inference_library"] = "vireg"
+        group.dimensions = {"chain": 1, "draw": count, "coefficient": p}
+        group.create_variable("chain", ("chain",), data=np.arange(1))
+        group.create_variable("draw", ("draw",), data=np.arange(count))
+        labels = np.array([name.replace("\0", r"\x00") for name in names], object)
+        group.create_variable("coefficient", ("coefficient",), h5py.string_dtype(), labels)
+        mostly_zero = 2 * np.count_nonzero(draws.states) < draws.states.size
+        options = {"compression": "gzip", "compression_opts": 1} if mostly_zero else {}
+        group.create_variable("beta", ("chain", "draw", "coefficient"), data=draws.states[None], **options)
+        for key, values in draws.unknowns.items():
+            group.create_variable(key, ("chain", "draw"), data=values[None])
+    return content.getvalue()
