@@ -69,4 +69,4 @@ def _prior_inclusion(problem: Problem, draws: Draws) -> Array:
     """Where it is unknown, its posterior mean: a set must stand out from the background that the data show."""
     if (learned := draws.unknowns.get("prior.inclusion")) is not None:
         return np.full(problem.p, draws.weights @ learned)
-    return 1 - problem.prior.tilt(0.0, np.zeros(problem.p)).zero
+    return 1 - problem.tilt(np.zeros(problem.p), np.zeros(problem.p)).zero

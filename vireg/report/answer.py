@@ -38,7 +38,7 @@ def _variables(analysis: Analysis, rows: Array) -> Table:
         return [to_precision(value, unit) for value, unit in zip(table[name], spread, strict=True)]
 
     shown = []
-    for source, title in (("post", ""), ("nmf", "mean field: ")):
+    for source, title in (("post", ""), ("nmf", "NMF: ")):
         if not np.isfinite(table[f"{source}_mean"]).any():
             continue
         own = [Column("effect", effects(f"{source}_effect"))]
@@ -59,7 +59,7 @@ def _variables(analysis: Analysis, rows: Array) -> Table:
         keys.append(Column("set", [Number(f"{number:.0f}" if number > 0 else "") for number in table["set"]]))
     p = len(analysis.coefficients["name"])
     subject = "The variables" if len(rows) == p else f"The leading {len(rows)} of {p:,} variables"
-    return Table(f"{subject}, with effects in the table's own units:", keys, shown)
+    return Table(f"{subject}, in the table's own units, and under naive mean field (NMF):", keys, shown)
 
 
 def to_precision(value: float, spread: float, floor: float = 0.0) -> Number:

@@ -192,6 +192,12 @@ class Columns:
                 self._add(f"{method}_{name}", given.get(method, {}).get(statistic), needs=(method,))
 
 
+def in_own_units(coefficients: dict[str, Array]) -> bool:
+    """Whether the model's scale is the table's."""
+    pairs = EFFECTS.items()
+    return all(np.array_equal(coefficients[own], coefficients[model], equal_nan=True) for own, model in pairs)
+
+
 def _codes(notes: Sequence[Note]) -> str:
     return " ".join(note.code for note in gravest_first(notes)).strip()
 

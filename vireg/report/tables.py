@@ -9,7 +9,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report import answer, formats, summary
 from vireg.report.analysis import WHENCE_DRAWS, Analysis
-from vireg.report.columns import Columns, pick
+from vireg.report.columns import Columns, in_own_units, pick
 from vireg.report.formats import FOR_PROGRAMS, Column, Table, has_errors, name_of, visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.headings import NO_LABELS, Labels, check_labels
@@ -178,9 +178,8 @@ def _for_people(groups: Groups, view: str, names: list[str], rate: str | None) -
     else:
         rows, flat = _coefficients(groups, rows)
         heads = [*summary.key_columns(groups, rows, _identity(groups)), Column("name", flat.pop("name").tolist())]
-        errors = {name: flat[f"{name}_se"] for name in ("post_mean", "post_inclusion")}
         names = [name for name in names or _coefficient_defaults(flat) if name not in ("name", *_identity(groups))]
-        shown = [Column(name, numbers(pick(flat, name), errors.get(name))) for name in names]
+        shown = [Column(name, _coefficient_cells(flat, name)) for name in names]
     errors_note = ["± is the Monte Carlo error"] if has_errors([Table("", [], shown)]) else []
     title = " · ".join(summary.setting_words(groups) + errors_note)
     return [Table(title, heads, shown, [*groups.troubles(""), *summary.cautions(groups)])]
@@ -219,13 +218,23 @@ def _errors(columns: Columns, name: str, rows: Array) -> Array | None:
     return columns.errors[name][rows] if name in columns.errors else None
 
 
+def _coefficient_cells(flat: dict[str, Array], name: str) -> list[Number]:
+    """An interval's ends rest on draws, and have no more digits than those support."""
+    values, (stem, _, kind) = pick(flat, name), name.rpartition("_")
+    if kind in ("low", "high"):
+        return list(map(answer.to_precision, values, flat[f"{stem}_sd"]))
+    if name == "set":
+        return [Number(f"{number:.0f}" if number > 0 else "") for number in values]
+    return numbers(values, flat.get(f"{name}_se"))
+
+
 def _coefficient_defaults(flat: dict[str, Array]) -> list[str]:
     """Like beside like; and no inclusion probabilities where the prior includes every coefficient."""
     names = [name for name, values in flat.items() if np.isfinite(values).any()]
     names = [name for name in names if not name.endswith("_se") and not name.startswith("ep_")]
     if not any((flat[name] < 1).any() for name in names if name.endswith("inclusion")):
         names = [name for name in names if not name.endswith("inclusion")]
-    if all(np.array_equal(flat[f"{each}_effect"], flat[f"{each}_mean"], equal_nan=True) for each in ("post", "nmf")):
+    if in_own_units(flat):
         names = [name for name in names if "_effect" not in name]
     names = [name for name in names if name not in ("post_effect_sd", "nmf_effect_sd", "set")]
     kinds = ("truth", "mean", "sd", "inclusion", "low", "high", "effect")

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report.analysis import Analysis
+from vireg.report.columns import in_own_units
 from vireg.report.formats import visible
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
 
@@ -33,7 +34,7 @@ def draw(page: Figure, analysis: Analysis) -> list[str]:
     page.set_size_inches(2 * WIDTH, sum(heights) + 0.7)
     axes = page.subplots(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     if len(axes) > 1:
-        _along_columns(axes[0], analysis, "inclusion" if analysis.sparse else "effect")
+        _along_columns(axes[0], analysis, "inclusion" if analysis.sparse else "mean")
     _effects(axes[-1], analysis.coefficients, rows)
     entries = {label: handle for ax in axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     page.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=8, handlelength=1)
@@ -62,7 +63,9 @@ def _along_columns(ax: Axes, analysis: Analysis, kind: str) -> None:
     if np.isfinite(naive).any():
         crosses = {"markersize": size + 1, "rasterized": shown.sum() > 5000}
         ax.plot(place[shown], naive[shown], **MEAN_FIELD, **crosses, label="mean field")
-    ax.set(xlim=(0.5 - p / 100, 0.5 + p * 1.01), ylabel="inclusion probability" if kind == "inclusion" else "effect")
+    ax.set(
+        xlim=(0.5 - p / 100, 0.5 + p * 1.01), ylabel="inclusion probability" if kind == "inclusion" else _unit(table)
+    )
     if kind == "inclusion":
         ax.set(ylim=(-0.04, 1.14), yticks=np.linspace(0, 1, 5))
     if p <= NAMED:
@@ -89,14 +92,19 @@ def _name_leads(ax: Axes, names: Array, leads: Array, heights: Array) -> None:
 def _effects(ax: Axes, table: dict[str, Array], rows: Array) -> None:
     for height, row in enumerate(rows):
         look = _look(table["set"][row])
-        ax.hlines(height, table["post_effect_low"][row], table["post_effect_high"][row], look["color"])
+        ax.hlines(height, table["post_low"][row], table["post_high"][row], look["color"])
         label = None if table["set"][row] > 0 else "posterior"
-        ax.plot(table["post_effect"][row], height, **look, label=label)
-    if np.isfinite(table["nmf_effect"]).any():
-        ax.plot(table["nmf_effect"][rows], np.arange(len(rows)), **MEAN_FIELD, markersize=4.5, label="mean field")
+        ax.plot(table["post_mean"][row], height, **look, label=label)
+    if np.isfinite(table["nmf_mean"]).any():
+        ax.plot(table["nmf_mean"][rows], np.arange(len(rows)), **MEAN_FIELD, markersize=4.5, label="mean field")
     ax.axvline(0, color="0.8", linewidth=0.6, zorder=0)
     ax.set_yticks(range(len(rows)), map(_short, table["name"][rows]))
-    ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel="effect in the table's own units, with its 95% interval")
+    ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel=f"{_unit(table)}, with its 95% interval")
+
+
+def _unit(table: dict[str, Array]) -> str:
+    """Effects are drawn on the model's scale, on which columns in different units can share an axis."""
+    return "effect" if in_own_units(table) else "effect per standard deviation"
 
 
 def _short(name: str) -> str:
