@@ -67,6 +67,7 @@ def _intervals(result: Result, draws: Draws) -> Array:
 
 def _prior_inclusion(problem: Problem, draws: Draws) -> Array:
     """Where it is unknown, its posterior mean: a set must stand out from the background that the data show."""
-    if (learned := draws.unknowns.get("prior.inclusion")) is not None:
-        return np.full(problem.p, draws.weights @ learned)
-    return 1 - problem.tilt(np.zeros(problem.p), np.zeros(problem.p)).zero
+    learned = draws.unknowns.get("prior.inclusion")
+    inclusion = 1 - problem.prior.spike if learned is None else draws.weights @ learned
+    gain = inclusion * np.exp(0.0 if problem.setting.shifts is None else problem.setting.shifts)
+    return np.full(problem.p, gain / (1 - inclusion + gain))

@@ -28,7 +28,8 @@ Summary = tuple[dict[str, float], dict[str, Array]]
 def tilted_summary(problem: Problem, theta: Array, d: Array) -> Summary:
     """For a problem whose coefficients are taken to follow its prior, tilted by θ and d."""
     setting = problem.setting
-    return product_summary(problem.prior, theta, d, problem.truth, setting.positions, setting.statistics)
+    x, statistics = setting.positions, setting.statistics
+    return product_summary(problem.prior, theta, d, problem.truth, x, statistics, shifts=setting.shifts)
 
 
 def product_summary(
@@ -39,9 +40,10 @@ def product_summary(
     x: Array,
     statistics: Mapping[str, Formula],
     weights: Array | None = None,
+    shifts: Array | None = None,
 ) -> Summary:
     """The statistics and coefficients of independent tilted priors. `weights` makes the average a quadrature."""
-    _, mean, variance, zero = prior.tilt(theta, d)
+    _, mean, variance, zero = prior.tilt(theta, d, shifts)
     if truth is None and not statistics:
         return summarise(mean, variance, zero, truth, {}, weights)
     theta, d, b0, x = np.broadcast_arrays(theta, d, np.nan if truth is None else truth, x)
@@ -50,13 +52,13 @@ def product_summary(
     if statistics:
         height = 4 if prior.tails else 2**17 // _probes(len(theta))
     for part in (slice(start, start + height) for start in range(0, len(theta), height)):
-        if not statistics:
+        if not statistics and shifts is None:
             chunks.append(dict(zip(("<", "<="), prior.below(theta[part], d[part], b0[part]), strict=True)))
             continue
         cut, known = np.nan_to_num(b0[part]), (b0[part, None], x[part, None])
         tilts = theta[part, None], d[part, None]
         more = statistic_cuts(prior, statistics, *tilts, cut, x[part], len(theta), len(theta), rng)
-        points, mass = prior.rule(theta[part], d[part], cut, more)
+        points, mass = prior.rule(theta[part], d[part], cut, more, None if shifts is None else shifts[part])
         values = integrands(points, *known, statistics)
         chunks.append({name: weighted_sums(mass, value) for name, value in values.items()})
     names = [name for name in chunks[0] if all(name in chunk for chunk in chunks)]

@@ -164,12 +164,16 @@ class Prior:
                 out[:, part] = c, mean, variance, weights[:, np.flatnonzero(self.atoms[0] == 0)].sum(-1)
         return Tilt(*out.reshape(4, *theta.shape))
 
-    def rule(self, theta: Any, d: Any, cut: Any = None, more: Any = ()) -> tuple[Array, Array]:
+    def rule(self, theta: Any, d: Any, cut: Any = None, more: Any = (), shift: Any = None) -> tuple[Array, Array]:
         """Points and weights, along a new last axis, for expectations under the tilted continuous law.
 
         With `cut`, the integrand may jump there, at 0 and along the last axis of `more`. The atoms come first.
         """
-        return self._quadrature(theta, d, 0.0 if cut is None and self.light.curves else cut, more)[:2]
+        points, weights, _ = self._quadrature(theta, d, 0.0 if cut is None and self.light.curves else cut, more)
+        if shift is not None:
+            weights = weights * np.where(points == 0, 1.0, np.exp(shift)[..., None])
+            weights /= weights.sum(-1, keepdims=True)
+        return points, weights
 
     def below(self, theta: Array, d: Array, b: Array) -> tuple[Array, Array]:
         """P(β < b) and P(β ≤ b) under each tilt. The three are vectors."""

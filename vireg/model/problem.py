@@ -46,6 +46,15 @@ class Setting:
         same_noise = self.true_sigma2 in (None, self.sigma2)
         return self.design is not None and self.unknowns is None and from_prior and same_noise
 
+    def shifts_of(self, rows: Any) -> Array | None:
+        return None if self.shifts is None else self.shifts[rows]
+
+    def reweighting(self, spike: Any) -> Array:
+        """What each coefficient, in a row, adds to the log weights of the prior's parts. `spike` marks that at 0."""
+        if self.shifts is None:
+            return np.zeros((self.p, len(spike)))
+        return np.where(spike, 0.0, self.shifts[:, None]) - self.prior.log_shifted_mass(self.shifts)[:, None]
+
     @property
     def positions(self) -> Array:
         """x = i/p for each coefficient."""

@@ -34,6 +34,7 @@ EXACT = Method(
     role="exact",
     standard_units=True,
     revision=2,
+    weighted=True,
     cost=_cost,
     suits="says at once if it does not apply",
     warm_up=WARM_UP,

@@ -89,7 +89,9 @@ def _independent(problem: Problem, rng: np.random.Generator, count: int) -> Arra
     for part in np.array_split(np.arange(problem.p), 1 + problem.p // 256):
         theta, d = problem.h[part], problem.d[part]
         cuts = [np.linspace(low, high, PANELS)[:, :, 0].T for low, high in prior.spans(theta[:, None], d[:, None])]
-        points, weights = prior.rule(theta, d, 0.0, np.hstack([np.empty((len(part), 0)), *cuts]))
+        points, weights = prior.rule(
+            theta, d, 0.0, np.hstack([np.empty((len(part), 0)), *cuts]), problem.setting.shifts_of(part)
+        )
         for row, own_points, own_weights in zip(part, points, weights, strict=True):
             states[row] = own_points[systematic(own_weights, count, rng)]
     return rng.permuted(states, axis=1).T
@@ -109,7 +111,7 @@ def _states(problem: Problem, rng: np.random.Generator, count: int) -> Array:
 
 def _supports(problem: Problem, rng: np.random.Generator, count: int) -> Array:
     """Each coefficient's component, with centre m and sd s; then β = m + su, where u has the precision I + sJs."""
-    components, precision = enumeration.components(problem.prior), problem.precision()
+    components, precision = enumeration.components(problem)[0], problem.precision()
     log_weights = enumeration.support_log_weights(problem)
     chosen = systematic(np.exp(log_weights - log_weights.max()), count, rng)
     states = []

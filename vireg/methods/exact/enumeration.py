@@ -8,7 +8,6 @@ import numpy as np
 from vireg.methods.exact.marginals import LEFT_OUT, Marginals, summarise
 from vireg.methods.result import Result
 from vireg.model.arrays import Array
-from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 BLOCK = 2**16  # states weighed at once, which then stay in the cache
@@ -27,7 +26,8 @@ class Halves(NamedTuple):
 
 
 def halves(problem: Problem) -> Halves:
-    values, log_weights = problem.prior.atoms
+    values = problem.prior.atoms[0]
+    log_weights = problem.prior.atoms[1] + problem.setting.reweighting(values == 0)
     precision, half = problem.precision(), problem.p // 2
 
     def half_states(part: slice) -> tuple[Array, Array, Array]:
@@ -37,7 +37,8 @@ def halves(problem: Problem) -> Halves:
         return (
             digits,
             b,
-            log_weights[digits].sum(axis=1) + np.vecdot(b, problem.h[part] - b @ precision[part, part] / 2),
+            log_weights[part][np.arange(size), digits].sum(axis=1)
+            + np.vecdot(b, problem.h[part] - b @ precision[part, part] / 2),
         )
 
     first_digits, first, first_own = half_states(slice(half))
@@ -95,7 +96,7 @@ def sum_supports(problem: Problem) -> Result:
     a support costs a few operations and not a factorisation. The coefficient left to the last has its marginal at
     hand, as a mixture of tilted priors, so each takes that place in turn.
     """
-    p, atoms, parts = problem.p, len(problem.prior.values), components(problem.prior)
+    p, atoms, parts = problem.p, len(problem.prior.values), components(problem)
     precision, moments = problem.precision(), []
     tilts: list[Array] = []  # kept for the user's statistics
     for i in range(p):
@@ -103,9 +104,9 @@ def sum_supports(problem: Problem) -> Result:
         branches = Branches(
             precision[np.ix_(order, order)][..., None], problem.h[order, None], np.zeros(1), problem.d[order]
         )
-        for _ in range(p - 1):
-            branches = _eliminate(branches, parts)
-        log_weight, mean, variance = _choose(branches, parts)
+        for j in order[:-1]:
+            branches = _eliminate(branches, parts[j])
+        log_weight, mean, variance = _choose(branches, parts[i])
         top = log_weight.max()
         weight = np.exp((log_weight - top).clip(-700))
         total = weight.sum()
@@ -129,20 +130,23 @@ def sum_supports(problem: Problem) -> Result:
     return Result("ok", value, notes=notes, statistics=statistics, coefficients=coefficients)
 
 
-def components(prior: Prior) -> Array:
-    """The log weights, means and variances of the atoms and then the normals, each as a column."""
+def components(problem: Problem) -> Array:
+    """For each coefficient: the log weights, means and variances of the atoms and then the normals, as columns."""
+    prior = problem.prior
     normals = [(piece.log_mass, piece.slope / piece.curvature, 1 / piece.curvature) for piece in prior.pieces]
     atoms = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
-    return np.array(atoms + normals).T[:, :, None]
+    parts = np.tile(np.transpose(atoms + normals), (problem.p, 1, 1))
+    parts[:, 0] += problem.setting.reweighting(~parts[0, 1:].any(axis=0))
+    return parts[..., None]
 
 
 def support_log_weights(problem: Problem) -> Array:
     """Of every choice of components, in which the first coefficient's changes fastest."""
     branches = Branches(problem.precision()[..., None], problem.h[:, None], np.zeros(1), problem.d)
-    parts = components(problem.prior)
-    for _ in range(problem.p - 1):
+    *others, last = components(problem)
+    for parts in others:
         branches = _eliminate(branches, parts)
-    return _choose(branches, parts)[0].ravel()
+    return _choose(branches, last)[0].ravel()
 
 
 def _choose(branches: Branches, components: Array) -> tuple[Array, Array, Array]:

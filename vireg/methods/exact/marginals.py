@@ -37,7 +37,7 @@ class Marginals:
             self.statistics, self.notes = {}, [LEFT_OUT]
 
     def rule(self, rows: slice, theta: Array, d: Array) -> tuple[Array, Array]:
-        return self.problem.prior.rule(theta, d, self.cuts[rows], self.more[rows])
+        return self.problem.prior.rule(theta, d, self.cuts[rows], self.more[rows], self.problem.setting.shifts_of(rows))
 
     def add(self, rows: slice, points: Array, weights: Array) -> None:
         """A row of points and of weights for each of these coefficients."""

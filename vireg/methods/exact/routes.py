@@ -54,11 +54,11 @@ def _routes(problem: Problem) -> Iterator[Result]:
         b = np.full(p, prior.low)
         yield _from_tilts(problem, b @ (problem.h - (coupling @ b + problem.d * b) / 2), problem.h, problem.d)
     if is_uncoupled(problem):
-        yield _from_tilts(problem, prior.tilt(problem.h, problem.d).c.sum(), problem.h, problem.d)
+        yield _from_tilts(problem, problem.tilt(problem.h, problem.d).c.sum(), problem.h, problem.d)
     if is_normal(prior):
         yield _normal(problem)
         return
-    if isinstance(coupling, Anova):
+    if isinstance(coupling, Anova) and problem.setting.shifts is None:
         yield plane_integral(problem, coupling.strength)
     if not is_gaussian_mixture(prior):
         yield skipped(
