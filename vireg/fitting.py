@@ -108,7 +108,7 @@ def fit(x: "ArrayLike | DataFrame", y: "ArrayLike | str", *, names: Sequence[str
         return prepare(x, y, names=names, **source.model_dump(include=set(Roles.model_fields), exclude_defaults=True))
 
     try:
-        (run,) = configs.parse(keys | {"data": roles | {"file": "x"}}).runs(sweep=False, read=read)
+        (run,) = configs.parse(keys | {"data": roles | {"file": "x and y"}}).runs(sweep=False, read=read)
     except InputError as error:
         message = str(error).removeprefix("config: ").removeprefix("data.file: ").removeprefix("data: ")
         raise InputError(message.removeprefix("data."), error.key and error.key.removeprefix("data.")) from None

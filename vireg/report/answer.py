@@ -11,7 +11,7 @@ from vireg.report.formats import Column, Table
 from vireg.report.numbers import MISSING, Number
 from vireg.study.phrases import plural, some
 
-LISTED = 10  # variables, and sets, on the one screen
+LISTED, LISTED_SETS = 10, 8  # on the one screen
 NOTABLE = 0.05  # an inclusion probability that earns a line even if there is room to spare
 FEWEST = 3
 NO_SET = "No credible set: no group of correlated variables stands out as holding an effect."
@@ -82,11 +82,12 @@ def _sets(analysis: Analysis) -> str:
     if not (count := len(sets["set"])):
         return NO_SET
     lines = [f"{plural(count, 'credible set')}, each holding an effect with probability 0.95 or more:"]
-    for number, members, coverage, purity, _ in list(zip(*sets.values(), strict=True))[:LISTED]:
+    for number, members, coverage, purity, _ in list(zip(*sets.values(), strict=True))[:LISTED_SETS]:
         quality = f"coverage {coverage:.2f}" + (f", purity {purity:.2f}" if len(members) > 1 else "")
-        lines.append(formats.wrap(f"{some(members, 6)} ({quality})", f"  {number:>2}  ", " " * 6))
-    if count > LISTED:
-        lines.append(f"      and {count - LISTED:,} more, which `vireg report --sets` lists.")
+        fitting = max(1, 50 // (2 + max(map(len, members))))  # names in what the rest leaves of a line
+        lines.append(formats.wrap(f"{some(members, fitting)} ({quality})", f"  {number:>2}  ", " " * 6))
+    if count > LISTED_SETS:
+        lines.append(f"      and {count - LISTED_SETS:,} more, which `vireg report --sets` lists.")
     return "\n".join(lines)
 
 

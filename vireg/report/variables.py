@@ -15,6 +15,7 @@ from vireg.report.formats import visible
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
 
 LISTED = 12  # effects
+KEYED = 12  # sets in the legend
 NAMED = 30  # columns that can each have a tick
 SET_MARKERS = "sD^v"  # with five colours, twenty sets differ
 FAINT = 0.01  # mean field's crosses under this would only hide the posterior's dots
@@ -37,7 +38,7 @@ def draw(page: Figure, analysis: Analysis) -> list[str]:
         _along_columns(axes[0], analysis, "inclusion" if analysis.sparse else "mean")
     _effects(axes[-1], analysis.coefficients, rows)
     entries = {label: handle for ax in axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
-    page.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=8, handlelength=1)
+    page.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=7, handlelength=1)
     return [] if "post" in known else [f"No sound method gave the posterior. {analysis.columns.remedy()}".strip()]
 
 
@@ -57,7 +58,7 @@ def _along_columns(ax: Axes, analysis: Analysis, kind: str) -> None:
     dots: dict[str, Any] = {"markersize": size, "markeredgewidth": 0, "rasterized": p > 5000}
     ax.plot(place[outside], posterior[outside], **_look(0), **dots, label="posterior")
     for number in sets["set"]:
-        own, label = table["set"] == number, f"set {number}" if number <= 6 else None
+        own, label = table["set"] == number, f"set {number}" if number <= KEYED else None
         ax.plot(place[own], posterior[own], **_look(number), markersize=5, markeredgewidth=0, label=label)
     shown = np.fmax(naive, posterior) >= FAINT if kind == "inclusion" and p > NAMED else np.isfinite(naive)
     if np.isfinite(naive).any():

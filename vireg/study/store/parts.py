@@ -34,13 +34,13 @@ def save(results: Path, records: list[Record]) -> None:
     results_parts = folder(results)
     while True:
         draft = results_parts / f"{uuid.uuid4().hex}.draft"
-        with suppress(FileExistsError):
-            results_parts.mkdir()
-            sharing.inherit(results, results_parts)
-        with suppress(FileNotFoundError):  # another command's merge tidied away the draft or the folder
+        try:
             draft.write_bytes(_checksum(body) + body)
             sharing.inherit(results, draft)
             return sharing.replace(draft, draft.with_suffix(".part"))
+        except FileNotFoundError:  # this is the first part, or another command's merge tidied it away
+            results_parts.mkdir(exist_ok=True)
+            sharing.inherit(results, results_parts)
 
 
 def listed(results_parts: Path) -> list[Path]:
