@@ -22,7 +22,7 @@ from vireg.model.problem import Problem, Setting
 from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
-from vireg.study.config import schema, settings
+from vireg.study.config import plugins, schema, settings
 from vireg.study.data import Observed, prepare, residual_variance
 from vireg.study.records import Run
 from vireg.study.store.stored import Stored
@@ -117,6 +117,7 @@ def solve(
 
     A method that fails or does not apply says so in the result's `status` and `notes`.
     """
+    plugins.load_installed()
     several = isinstance(method, list | tuple)
     with _naming_the_key("method"):
         names = [fields.choice(name, METHODS) for name in (method if several else [method])]
@@ -172,6 +173,7 @@ def load(*files: PathLike, coefficients: bool = False) -> "DataFrame":
 
 
 def study(config: Config, overrides: Sequence[str] = (), p: str | None = None) -> configs.Study:
+    plugins.load_installed()
     return configs.parse(config, overrides) if isinstance(config, Mapping) else configs.load(config, overrides, p)
 
 

@@ -78,6 +78,15 @@ format_option = click.option(
 jobs_option = click.option(
     "-j", "--jobs", type=click.IntRange(min=1), metavar="N", help="Cores to use.  [default: all]"
 )
+plugin_option = click.option(
+    "--plugin",
+    type=PATH,
+    multiple=True,
+    metavar="FILE.py",
+    callback=lambda ctx, _, paths: _load(paths),
+    expose_value=False,
+    help="Run this file for its methods and designs; may be repeated.",
+)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -100,6 +109,7 @@ def main() -> None:
 @out_option
 @set_option
 @jobs_option
+@plugin_option
 def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | None) -> None:
     """Compute one setting and print its results."""
     from vireg import api
@@ -127,6 +137,7 @@ def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | 
     "--shard", metavar="I/N", callback=lambda ctx, _, text: _shard(text), help="Do the I-th of N parts, counted from 1."
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Compute on the workers of this Dask scheduler.")
+@plugin_option
 def sweep(
     config: Path,
     out: Path | None,
@@ -159,6 +170,7 @@ def sweep(
 @click.option("--rate", metavar="COLUMN", help="Fit the power of p at which this column changes.")
 @format_option
 @label_option
+@plugin_option
 def report(
     files: tuple[Path, ...],
     runs: bool,
@@ -204,6 +216,7 @@ def report(
 @click.option("--color", metavar="COLUMN", multiple=True, help="Draw a heat map of this column over --x and --y.")
 @click.option("--coefficients", is_flag=True, help="Draw each coefficient under mean field against the posterior.")
 @label_option
+@plugin_option
 def plot(
     files: tuple[Path, ...],
     out: Path | None,
@@ -274,6 +287,13 @@ def example(name: str | None) -> None:
     from vireg import examples
 
     show(examples.text(name) if name else examples.listing())
+
+
+def _load(paths: tuple[Path, ...]) -> None:
+    for path in paths:
+        from vireg.study.config import plugins
+
+        plugins.load_file(path)
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:

@@ -60,6 +60,7 @@ class Result:
     arrays: dict[str, Array] = field(default_factory=dict)
     seconds: float = 0.0
     draws: Draws | None = None
+    tilts: tuple[Array, Array] | None = None  # θ and d, if its law is the product of the priors so tilted; not stored
     traceback: str = ""  # of the exception, if one made it fail
 
     @property

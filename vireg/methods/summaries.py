@@ -10,10 +10,12 @@ and E ζ(β, β₀, x) for each of the user's `statistics`. A coefficient is sel
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from vireg.model.arrays import Array, Formula
+from vireg.model.families import normal
 from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
@@ -30,6 +32,18 @@ def tilted_summary(problem: Problem, theta: Array, d: Array) -> Summary:
     setting = problem.setting
     x, statistics = setting.positions, setting.statistics
     return product_summary(problem.prior, theta, d, problem.truth, x, statistics, shifts=setting.shifts)
+
+
+def normal_marginals(problem: Problem, mean: Array, sd: Array) -> dict[str, Any]:
+    """The keywords `statistics` and `coefficients` of a Result whose coefficients are normal with these moments."""
+    mean, sd = np.asarray(mean, float), np.asarray(sd, float)
+    if not (mean.shape == sd.shape == (problem.p,) and np.isfinite(mean).all() and ((sd > 0) & (sd < np.inf)).all()):
+        raise ValueError(f"`mean` and `sd` must each hold p = {problem.p} finite numbers, and `sd` positive ones")
+    widest, setting = 2 * float(sd.max()), problem.setting  # each is a tilt of a normal law that is wider than all
+    statistics, coefficients = product_summary(
+        normal(0, widest), mean / sd**2, sd**-2 - widest**-2, problem.truth, setting.positions, setting.statistics
+    )
+    return {"statistics": statistics, "coefficients": coefficients}
 
 
 def product_summary(

@@ -42,6 +42,7 @@ def in_given_units(result: Result, unit: float) -> Result:
         statistics=restored(result.statistics),
         coefficients=restored(result.coefficients),
         arrays=restored(result.arrays),
+        tilts=result.tilts and (result.tilts[0] / unit, result.tilts[1] / unit**2),
         draws=result.draws and replace(result.draws, states=result.draws.states.astype(float) * unit),
     )
 

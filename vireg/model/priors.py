@@ -106,6 +106,11 @@ class Prior:
         """1/variance; for a single atom, 1, since any scale then serves."""
         return 1 / (self.variance or 1.0)
 
+    @property
+    def is_normal(self) -> bool:
+        whole = [piece.low == -math.inf and piece.high == math.inf and piece.curvature > 0 for piece in self.pieces]
+        return whole == [True] and not self.values and not self.curves
+
     @cached_property
     def symmetric(self) -> bool:
         """Whether b and −b have one law. Bounded curves are never taken to be."""
@@ -260,6 +265,8 @@ class Prior:
 @dataclass(frozen=True)
 class Sphere:
     """The uniform law on the sphere of radius √p, which is not a product."""
+
+    is_normal = False
 
     def draw(self, rng: np.random.Generator, p: int) -> Array:
         b = rng.standard_normal(p)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.inference.table import METHODS
 from vireg.model.arrays import Array
 from vireg.report.groups import Groups, Means
 from vireg.report.settings import codes
@@ -27,7 +26,7 @@ def contests(groups: Groups) -> Array:
     by_replicate = np.lexsort([columns["replicate"], groups.of])
     earliest = by_replicate[np.cumsum(groups.runs) - groups.runs]
     contest = codes(columns.stored.response[earliest])
-    shaping = [key for key in groups.keys if key != "seed" and key.split(".")[0] not in METHODS]
+    shaping = [key for key in groups.keys if key != "seed" and key.split(".")[0] not in columns.roles]
     distinct = np.unique(codes(contest, *map(groups.key, shaping)), return_index=True)[1]
     return np.where(np.bincount(contest[distinct])[contest] > 1, contest, -1)
 

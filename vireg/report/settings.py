@@ -59,9 +59,10 @@ def label(name: str) -> Label:
 
 
 def _wording(name: str) -> str:
-    for method in METHODS:
-        if name not in LABELS and name.startswith(method) and (form := METHOD_LABELS.get(name.removeprefix(method))):
-            return form.format(method_label(method))
+    endings = [ending for ending in METHOD_LABELS if name.endswith(ending)]
+    if endings and name not in LABELS:
+        ending = max(endings, key=len)
+        return METHOD_LABELS[ending].format(method_label(name.removesuffix(ending)))
     return LABELS.get(name, name)
 
 

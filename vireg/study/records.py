@@ -19,6 +19,16 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Plugin:
+    """A user's method or design on its way to a worker. It is never stored."""
+
+    kind: str  # "method" or "design"
+    name: str
+    fingerprint: str  # of its code
+    packed: bytes
+
+
+@dataclass(frozen=True)
 class Run:
     """One setting and one replicate, with the methods to apply. Plain data, so that it can travel to a worker."""
 
@@ -32,6 +42,7 @@ class Run:
     response: str  # a hash that is equal for runs with the same y, whose `log_evidence` can be ranked
     memory: int  # peak bytes, roughly
     work: float  # relative cost, roughly
+    plugins: tuple[Plugin, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ def tap(problem: Problem, oracle: bool = False) -> Result:
         columns={"tap_optima": sum(point.residual <= TOLERANCE for point in distinct.values())},
         statistics=statistics,
         coefficients=coefficients,
+        tilts=(best.theta, best.e),
     )
 
 

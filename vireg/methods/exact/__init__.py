@@ -15,7 +15,7 @@ def is_gaussian_mixture(prior: Prior) -> bool:
 
 
 def is_normal(prior: Prior) -> bool:
-    return is_gaussian_mixture(prior) and len(prior.pieces) == 1 and not prior.values
+    return prior.is_normal
 
 
 def _cost(setting: Setting) -> Cost:

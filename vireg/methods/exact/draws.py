@@ -31,7 +31,7 @@ def exact_draws(problem: Problem, rng: np.random.Generator, count: int) -> Draws
     if is_normal(prior) and (root := _covariance_root(problem)):
         return replace(_equal(_normal(problem, *root, rng, count)), normal=True)
     if is_uncoupled(problem):
-        return _equal(_independent(problem, rng, count))
+        return _equal(product_draws(problem, problem.h, problem.d, rng, count))
     if is_gaussian_mixture(prior) and problem.p <= largest_enumerated(prior):
         return _equal(rng.permutation((_supports if prior.pieces else _states)(problem, rng, count)))
     return None
@@ -84,10 +84,11 @@ def _normal(problem: Problem, root: Map, transposed: Map, rng: np.random.Generat
     return root(noise + transposed(field[:, None])).T
 
 
-def _independent(problem: Problem, rng: np.random.Generator, count: int) -> Array:
+def product_draws(problem: Problem, thetas: Array, ds: Array, rng: np.random.Generator, count: int) -> Array:
+    """Of independent coefficients, each from the prior under its own tilt."""
     prior, states = problem.prior, np.empty((problem.p, count))
     for part in np.array_split(np.arange(problem.p), 1 + problem.p // 256):
-        theta, d = problem.h[part], problem.d[part]
+        theta, d = thetas[part], ds[part]
         cuts = [np.linspace(low, high, PANELS)[:, :, 0].T for low, high in prior.spans(theta[:, None], d[:, None])]
         points, weights = prior.rule(
             theta, d, 0.0, np.hstack([np.empty((len(part), 0)), *cuts]), problem.setting.shifts_of(part)

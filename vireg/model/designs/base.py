@@ -1,6 +1,5 @@
 """What a design is, and the checks that designs share."""
 
-from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ class Kernel(NamedTuple):
     negative: Array
 
 
-class Design(ABC):
+class Design:
     iid = False  # whether the entries are independent, of mean 0, variance 1/n and a finite fourth moment
     has_limit = False  # whether `kernel` and `features` exist
     needs_tall = True  # whether that limit rests on the user's choosing n ≫ p
@@ -39,15 +38,23 @@ class Design(ABC):
 
     def memory(self, p: int, n: int) -> int:
         """Peak bytes of drawing the data and holding them."""
-        return 8 * (2 * p * min(p, n) + 2 * self.entries(p, n))
+        rows = n if type(self).draw is Design.draw else min(p, n)
+        return 8 * (2 * p * rows + 2 * self.entries(p, n))
 
     def entries(self, p: int, n: int) -> int:
         """Multiply-adds in one product with the coupling."""
         return p * min(p, 2 * n)
 
-    @abstractmethod
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        """X itself. A design defines this, or else `draw` if it can do without forming X."""
+        raise NotImplementedError(f"{type(self).__name__} must define draw_matrix(self, n, p, rng)")
+
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         """One data set. X and the standardised noise depend on `rng` alone, not on `truth` or `noise_sd`."""
+        x = checked_matrix(self.draw_matrix(n, len(truth), rng), "X", "design")
+        if x.shape != (n, len(truth)):
+            raise InputError(f"X has the shape {x.shape}, and not (n, p) = {n, len(truth)}.", "design")
+        return respond(x, truth, n, noise_sd, rng)
 
     def kernel(self, x: Array, level: int = 0) -> Kernel:
         """W and ψ at x. Where they are integrals, each `level` doubles the resolution."""

@@ -17,9 +17,9 @@ from typing import Any
 
 from vireg import progress
 from vireg.errors import InputError
-from vireg.inference.table import METHODS
 from vireg.study.compute import workers
 from vireg.study.compute.workers import Finished, Reply, Stream
+from vireg.study.config.plugins import built_in_methods
 from vireg.study.records import Run
 
 WINDOW = 2000  # runs on the scheduler at once: enough to fill a large cluster, few enough to keep it quick
@@ -124,5 +124,5 @@ def _perform(place: int, bare: bytes, inputs: dict[str, Any], release: str, queu
 
 
 def _release() -> str:
-    revisions = ".".join(str(method.revision) for method in METHODS.values())
+    revisions = ".".join(str(method.revision) for method in built_in_methods())
     return f"vireg {workers.versions()['vireg']} (method revisions {revisions})"

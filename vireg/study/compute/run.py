@@ -17,6 +17,7 @@ from vireg.inference.table import METHODS, solve
 from vireg.methods.apply import crashed
 from vireg.methods.result import Result
 from vireg.model.problem import Problem, Setting
+from vireg.study.config import plugins
 from vireg.study.config.settings import build_setting, digest, shape
 from vireg.study.records import Outcome, Run
 
@@ -29,6 +30,11 @@ def compute(run: Run, threads: int = 1) -> Outcome:
 
 def outcomes(run: Run, threads: int = 1) -> Iterator[Outcome]:
     """Each task's result, as soon as it is done. A fault becomes the status `failed` of the tasks that it touches."""
+    try:
+        plugins.unpack(run.plugins)
+    except Exception as error:
+        yield Outcome({task.key: crashed(error, "a plug-in did not load on the worker: ") for task in run.tasks})
+        return
     setting = build_setting(run.config, run.inputs)
     for task in run.tasks:
         if not METHODS[task.method].needs_data:

@@ -1,11 +1,12 @@
 """The `design` section of a config, and the design that it stands for. Any of its numbers may depend on p and n."""
 
+import inspect
 import re
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator
+from pydantic import PlainSerializer, PlainValidator, create_model
 
 from vireg.errors import InputError
 from vireg.model import designs
@@ -160,3 +161,33 @@ class File(DesignSection):
 DESIGN_KINDS: dict[str, type[DesignSection]] = {
     kind.__name__.lower(): kind for kind in (Gaussian, Spiked, Bernoulli, Spectrum, Anova, File)
 }
+
+
+def section_for(design: type[designs.Design]) -> type[DesignSection]:
+    """The keys of a user's design are its constructor's parameters: numbers, unless they are bool or str."""
+    keys: dict[str, Any] = {}
+    wholes = set()
+    for key, parameter in inspect.signature(design).parameters.items():
+        if key.startswith(("_", "model_")) or hasattr(DesignSection, key) or key in ("kind", "path", "covariance"):
+            raise InputError(f"a design cannot have a parameter called `{key}`.")
+        default = ... if parameter.default is parameter.empty else parameter.default
+        stated = type(default) if parameter.annotation is parameter.empty else parameter.annotation
+        kind = getattr(stated, "__name__", stated)  # an annotation may be text
+        if kind == "int":
+            wholes.add(key)
+        if kind in ("bool", "str"):
+            keys[key] = (bool if kind == "bool" else str), default
+        else:
+            keys[key] = InSize | None, default if default in (..., None) else formula(default, *Size._fields)
+
+    class Own(DesignSection):
+        def build(self, size: Size, matrix: Any = None, names: Any = None) -> Any:
+            given = {key: getattr(self, key) for key in keys}
+            numbers = {key: size.number(value) for key, value in given.items() if isinstance(value, Expression)}
+            counts = {key: int(value) for key, value in numbers.items() if key in wholes and value.is_integer()}
+            try:
+                return design(**given | numbers | counts)
+            except Exception as error:
+                raise InputError(f"{design.__name__} raised {error!r}.") from error
+
+    return create_model(design.__name__.lower(), __base__=Own, **keys)

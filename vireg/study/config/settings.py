@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from vireg.inference.table import METHODS, revisions
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
+from vireg.study.config import plugins
 from vireg.study.config.designs import LINE, DesignSection, Size
 from vireg.study.config.schema import Config, PriorSection, build_prior, dump
 from vireg.study.data import DataSource, Observed, check_summary, read_matrix, residual_variance
@@ -40,6 +41,7 @@ class Planner:
     def __init__(self, folder: Path, here: bool, read: Reader) -> None:
         self.folder, self.here, self.read = folder, here, read
         self.inputs: dict[Any, dict[str, Any]] = {}
+        self._plugins = cache(plugins.packed)
         self.residuals: dict[str, float] = {}
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
 
@@ -51,6 +53,9 @@ class Planner:
         methods = config.methods or default_methods(config)
         fill = self._observed if config.data else self._simulated
         filled, inputs, data_bytes, entries = fill(config)
+        parts = self._plugins(methods, config.design.kind if config.design else "")
+        if own := [part.fingerprint for part in parts if part.kind == "design"]:  # its code counts as a file's contents
+            filled |= {"digest": digest(own, dump(config)["design"])[:16]}
         full = dump(config) | filled | {"methods": list(methods)}
         memory, work = self._cost(config, methods, filled, data_bytes, entries)
         check_statistics(config)
@@ -59,7 +64,7 @@ class Planner:
         problem = digest(shape(full), full["prior"], config.sigma2 if config.data else full["sigma2"], _response(full))
         for replicate in range(config.replicates):
             response = inputs["data"].response_digest if config.data else digest(*_response(full), replicate)
-            yield Run(digest(problem, replicate), full, replicate, tasks, swept, inputs, response, memory, work)
+            yield Run(digest(problem, replicate), full, replicate, tasks, swept, inputs, response, memory, work, parts)
 
     def _observed(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
         for key in ("design", "signal", "p", "n", "true_sigma2"):

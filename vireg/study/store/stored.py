@@ -198,7 +198,7 @@ def _describe(records: Ledger, rows: list[dict[str, int]]) -> tuple[Array, list[
         for method, own_config, own_swept in row:
             if method in parse(own_config):
                 config[method] = parse(own_config)[method]
-            others = METHODS.keys() - {method}
+            others = {*METHODS, *(other for other, _, _ in row)} - {method}
             swept |= {key: value for key, value in parse(own_swept).items() if key.split(".")[0] not in others}
         settings.append(Described(config, swept))
     return setting, settings
