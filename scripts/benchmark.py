@@ -25,15 +25,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from peers import PEERS, Answer, DriverError, Interpreters, Peer
-from problems import BENCHMARKS, Benchmark, Case, draw
+from problems import BENCHMARKS, Benchmark, Case, draw, warm_up
 from scipy import stats
 from tabulate import tabulate
 from textbook import textbook_cost
 from threadpoolctl import threadpool_limits
 
 from vireg.inference.table import solve
-from vireg.methods.approximate.nmf import ascend
-from vireg.methods.kernels import warm_up
+from vireg.methods.ascent import ascend
 from vireg.methods.result import SOUND, Result
 from vireg.model.families import normal, spike_slab
 from vireg.model.problem import Data, Problem, Setting

@@ -16,12 +16,12 @@ from multiprocessing import get_context
 from typing import NamedTuple
 
 import numpy as np
+from problems import warm_up
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from vireg.inference.table import solve
-from vireg.methods.kernels import warm_up
 from vireg.methods.result import SOUND
 from vireg.model import designs
 from vireg.model import families as f

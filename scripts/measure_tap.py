@@ -8,10 +8,10 @@ import sys
 import time
 
 import numpy as np
+from problems import warm_up
 from threadpoolctl import threadpool_limits
 
 from vireg.inference.table import solve
-from vireg.methods.kernels import warm_up
 from vireg.model.designs import Anova, Gaussian
 from vireg.model.families import discrete, laplace, normal, sphere, spike_slab, uniform
 from vireg.model.problem import Problem, Setting

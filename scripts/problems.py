@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vireg.inference.table import METHODS, solve
 from vireg.model.arrays import Array
 from vireg.model.families import PRIORS
 from vireg.model.problem import Data, Problem, Setting
@@ -25,6 +26,11 @@ from vireg.model.problem import Data, Problem, Setting
 UNIFORM = {"kind": "uniform"}
 ATOMS = {"kind": "discrete", "values": [-1, 0, 1], "weights": [0.25, 0.5, 0.25]}
 SPARSE = {"kind": "discrete", "values": [-1, 0, 1], "weights": [0.05, 0.9, 0.05]}
+
+
+def _built(config: dict[str, Any]) -> Any:
+    keys = {key: _built(value) if key == "slab" else value for key, value in config.items() if key != "kind"}
+    return PRIORS[config["kind"]](**keys)
 
 
 class Case(NamedTuple):
@@ -36,8 +42,7 @@ class Case(NamedTuple):
     def problem(self) -> Problem:
         """The case as observed data: the methods are not told the truth."""
         data = Data.from_arrays(**self.arrays) if "x" in self.arrays else Data.from_statistics(**self.arrays)
-        prior = PRIORS[self.prior["kind"]](**{key: value for key, value in self.prior.items() if key != "kind"})
-        return Problem(Setting(prior, self.sigma2, len(self.truth), data.n), data)
+        return Problem(Setting(_built(self.prior), self.sigma2, len(self.truth), data.n), data)
 
     def write(self, config: Path) -> None:
         """Write a config, and the arrays beside it."""
@@ -138,6 +143,14 @@ def draw(name: str, seed: int | None = None) -> Case:
     """A benchmark problem or a trap: by default the one whose values are known."""
     entry = BENCHMARKS[name] if name in BENCHMARKS else TRAPS[name]
     return entry.make(np.random.default_rng(entry.seed if seed is None else seed))
+
+
+def warm_up() -> None:
+    """Compile or load the kernels, so that no timing includes that."""
+    for name in "collinear", "twins":
+        for method in METHODS.values():
+            for se in (0.1, 1e-9) if "se" in method.options else ():  # in single and in double precision
+                solve(method.name, draw(name).problem(), se=se, budget=50_000)
 
 
 if __name__ == "__main__":

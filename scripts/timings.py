@@ -17,12 +17,12 @@ from pathlib import Path
 
 import numpy as np
 import scipy.linalg
+from problems import warm_up
 from tabulate import tabulate
 from threadpoolctl import threadpool_limits
 
 import vireg
 from vireg.inference.table import solve
-from vireg.methods.kernels import warm_up
 from vireg.methods.sampling import ais
 from vireg.methods.sampling.sampler import Sampler
 from vireg.model import designs as d

@@ -4,6 +4,6 @@ import pytest
 @pytest.hookimpl(tryfirst=True)
 def pytest_sessionstart(session):
     """Compile the kernels once, before any worker or subprocess would."""
-    from vireg.methods.kernels import warm_up
+    from problems import warm_up
 
     warm_up()

@@ -52,7 +52,7 @@ def test_the_gap_lies_between_zero_and_its_bound(seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_mean_field_is_a_lower_bound_and_a_certified_optimum_is_the_only_one(seed):
-    from vireg.methods.approximate.nmf import ascend
+    from vireg.methods.ascent import ascend
 
     rng = np.random.default_rng(seed)
     prior = f.discrete([-1, 0.2, 1], rng.dirichlet(np.ones(3)))

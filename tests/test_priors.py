@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 from vireg.errors import InputError
-from vireg.methods.sampling.sampler import draw_tilted
+from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.summaries import product_summary
 from vireg.model import families as f
 from vireg.model.densities import Density

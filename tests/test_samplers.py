@@ -9,7 +9,8 @@ from small import KINDS, coupled, enumerated, gaussian, observed
 
 import vireg
 from vireg.inference.table import solve
-from vireg.methods.sampling import ais, sis, weights
+from vireg.methods.sampling import paths, weights
+from vireg.methods.sampling.job import Job
 from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
 from vireg.model import designs
 from vireg.model import families as f
@@ -217,21 +218,21 @@ def test_the_kernel_weighs_as_the_priors_do_and_rounds_within_its_bound(prior, s
     """With a diagonal XᵀX every weight is Σ c, which the priors compute by another route."""
     rng = np.random.default_rng(0)
     problem = observed(np.diag(rng.uniform(0.5, 2, 70)), rng.normal(0, 2, 70), prior, sigma2)
-    sampler = Sampler(problem, ais._from_mean_field(problem), rng, 1, 0)
+    sampler = Sampler(Job(problem, rng), paths.from_mean_field(problem))
     expected = problem.scales.log_z(sampler.prior.tilt(problem.h, problem.d).c.sum())
     for tolerance in 0.0, 1.0:
         error = np.abs(sampler.run(ONE_SWEEP, 1, tolerance=tolerance).log_w - expected).max()
         assert error <= sampler.precision(tolerance, 1)[2]
 
 
-@pytest.mark.parametrize("start", [ais._from_prior, sis._from_prior])
-def test_resampling_leaves_the_estimate_unbiased(start):
+@pytest.mark.parametrize("annealed", [True, False])
+def test_resampling_leaves_the_estimate_unbiased(annealed):
     problem, precision = coupled("dense", 100, f.normal(), 1.0)
-    path, times = start(problem), np.linspace(0, 1, 13)
-    if start is sis._from_prior:  # sites that are too wide, or it would be exact
-        path, times = sis._path(problem, np.outer([0, 0.3], np.ones(100)), np.arange(100.0)), ONE_SWEEP
-    sampler = Sampler(problem, path, np.random.default_rng(0), 1, 0)
-    log_w = sampler.run(times, 400, 64, resample_every=100 if len(times) > 2 else 2).log_w
+    path, times, every = paths.from_prior(problem), np.linspace(0, 1, 13), 100
+    if not annealed:  # sites that are too wide, or it would be exact
+        path, times, every = paths.from_sites(problem, np.outer([0, 0.3], np.ones(100)), np.arange(100.0)), ONE_SWEEP, 2
+    sampler = Sampler(Job(problem, np.random.default_rng(0)), path)
+    log_w = sampler.run(times, 400, 64, caps=np.where(np.arange(1, 101) % every, np.nan, np.inf)).log_w
     found = weights.estimate(log_w, resampled=True)
     assert weights.spread(log_w) < weights.spread(sampler.run(times, 400, 64).log_w)
     assert abs(found.value - gaussian(precision, problem.h)[0]) < 4 * found.se < 0.15
@@ -239,7 +240,7 @@ def test_resampling_leaves_the_estimate_unbiased(start):
 
 def test_a_rare_slab_is_not_drawn_deep_in_its_tail_in_single_precision():
     problem = observed(np.eye(64), np.zeros(64), f.spike_slab(1e-5, f.normal()))
-    sampler = Sampler(problem, ais._from_mean_field(problem), np.random.default_rng(0), 1, 0)
+    sampler = Sampler(Job(problem, np.random.default_rng(0)), paths.from_mean_field(problem))
     assert sampler.precision(1.0, 1)[1]
     deepest = max(np.abs(sampler.run(ONE_SWEEP, 4096, 32, 1.0, keep=32).states).max() for _ in range(10))
     assert 1 < deepest / 0.5**0.5 < 4.5

@@ -8,7 +8,7 @@ from scipy import special, stats
 from small import observed
 
 import vireg
-from vireg.methods.sampling.sampler import draw_tilted
+from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.summaries import product_summary
 from vireg.model import families as f
 from vireg.model.quadrature import gauss_rule

@@ -7,11 +7,16 @@ folder is therefore named by a hash of this whole package.
 import hashlib
 import os
 import sys
+import threading
+import time
 from collections.abc import Callable
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from vireg import progress
 
 BLOCK = 64  # coordinates whose fields come from one matrix product
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
@@ -36,6 +41,38 @@ def can_keep() -> bool:
     return True
 
 
+def is_compiled() -> bool:
+    """Whether any kernel has been kept."""
+    return any(cache_folder().glob("*/*.nbi"))
+
+
+class _Preparing:
+    """Compiles or loads each kernel when it is first called, so that a run pays only for those that it needs.
+
+    Processes take turns, since numba's cache is not safe for two writers. The second then finds the kernel there.
+    """
+
+    def __init__(self) -> None:
+        self.seconds, self._lock, self._depth = 0.0, threading.RLock(), 0
+
+    def __call__(self, compile_for: Callable[[Any], Any], signature: Any) -> Any:
+        from filelock import FileLock
+
+        with self._lock:
+            if self._depth:  # one kernel calls another
+                return compile_for(signature)
+            progress.report("preparing the compiled code")
+            start, self._depth = time.perf_counter(), 1
+            try:
+                with FileLock(cache_folder() / "lock") if can_keep() else nullcontext():
+                    return compile_for(signature)
+            finally:
+                self.seconds, self._depth = self.seconds + time.perf_counter() - start, 0
+
+
+PREPARING = _Preparing()
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. It releases the GIL, and is cached if the folder can be written."""
     import numba
@@ -43,6 +80,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     from vireg.compiled.keeping import MendingCache
 
     compiled: Any = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled.compile = partial(PREPARING, compiled.compile)
     if can_keep():
         config: Any = numba.config
         users_folder, config.CACHE_DIR = config.CACHE_DIR, str(cache_folder())

@@ -31,8 +31,6 @@ def apply(
     run = method.run.load() if isinstance(method.run, Late) else method.run
     offered = {"rng": rng or np.random.default_rng(0), "threads": threads}
     options |= {name: value for name, value in offered.items() if name in inspect.signature(run).parameters}
-    if method.warm_up:
-        method.warm_up()
     with timed() as work:
         try:
             given = subject if method.needs_data else setting

@@ -83,7 +83,6 @@ class Method:
     cost: Callable[[Setting], Cost] = field(default_factory=cost_of)
     suits: str = ""  # completes "NAME …" in the advice to try it
     standard_units: bool = False  # whether `run` gets the problem rescaled so that its coefficients are of order 1
-    warm_up: Callable[[], None] | None = None  # compiles what `run` needs, outside its time
     # For each kind of model that needs other code: the test for it, and the fields that differ there.
     variants: Mapping[Callable[[Setting], bool], Mapping[str, Any]] = field(default_factory=dict)
 
@@ -94,6 +93,3 @@ class Method:
     def variant(self, setting: Setting) -> "Method":
         """This method as it is for that model."""
         return next((replace(self, **changes) for when, changes in self.variants.items() if when(setting)), self)
-
-
-WARM_UP = Late("vireg.methods.kernels:warm_up")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import wraps
 from typing import Any, TypeVar
 
+from vireg import compiled
 from vireg.model.problem import Data, Problem
 
 Subject = TypeVar("Subject", Problem, Data)
@@ -35,13 +36,13 @@ _current: ContextVar[Work | None] = ContextVar("work", default=None)
 
 @contextmanager
 def timed() -> Iterator[Work]:
-    work, outer, start = Work(), _current.get(), time.perf_counter()
+    work, outer, start = Work(), _current.get(), _clock()
     token = _current.set(work)
     try:
         yield work
     finally:
         _current.reset(token)
-        elapsed = time.perf_counter() - start
+        elapsed = _clock() - start
         work.own = elapsed - work.inner
         if outer:
             outer.inner += elapsed
@@ -61,6 +62,11 @@ def shared(function: Callable[[Subject], T]) -> Callable[[Subject], T]:
         return value
 
     return once
+
+
+def _clock() -> float:
+    """It stands still while kernels are compiled or loaded."""
+    return time.perf_counter() - compiled.PREPARING.seconds
 
 
 def _charge(work: Work) -> None:

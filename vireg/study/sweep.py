@@ -11,9 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from vireg.compiled import cache_folder, can_keep
+from vireg.compiled import cache_folder, can_keep, is_compiled
 from vireg.errors import InputError
-from vireg.methods import kernels
 from vireg.study import store
 from vireg.study.compute import bar, cluster, workers
 from vireg.study.records import Run
@@ -53,7 +52,7 @@ def execute(
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror or error}") from error
         todo = missing(own, ledger.settled(held))
-        if todo and progress and not client and not kernels.is_compiled():
+        if todo and progress and not client and not is_compiled():
             say(_compiling())
         stream = cluster.stream(todo, client) if client else workers.stream(todo, jobs)
         failed = _collect(stream, todo, path, asked, say, progress and sys.stderr.isatty()) if todo else 0
@@ -161,7 +160,7 @@ def _give_up(text: str) -> None:
 
 
 def _compiling() -> str:
-    notice = "Compiling the numerical kernels, which takes about 15 s"
+    notice = "Compiling the numerical kernels, which takes about 10 s"
     if can_keep():
         return f"{notice} and happens only once…"
     folder = cache_folder().parent

@@ -1,7 +1,7 @@
 """Approximations that optimise: mean field, TAP and expectation propagation."""
 
 from vireg.methods.exact import SPHERE
-from vireg.methods.method import WARM_UP, Late, Method, Option, all_of, cost_of, fits_dense, on_sphere, product_prior
+from vireg.methods.method import Late, Method, Option, all_of, cost_of, fits_dense, on_sphere, product_prior
 
 NMF = Method(
     "nmf",
@@ -10,9 +10,8 @@ NMF = Method(
     standard_units=True,
     label="NMF",
     revision=2,
-    options={"checks": Option(bool, True)},
+    options={"checks": Option(bool, True), "oracle": Option(bool, False)},
     columns=("tr_a2_per_p", "a_norm", "a_row_sum", "certified", "nmf_optima", "gap_bound"),
-    warm_up=WARM_UP,
     variants={on_sphere: SPHERE | {"run": Late("vireg.methods.approximate.sphere:naive")}},
 )
 TAP = Method(
@@ -24,7 +23,6 @@ TAP = Method(
     uses=("nmf",),
     options={"oracle": Option(bool, False)},
     columns=("tap_optima",),
-    warm_up=WARM_UP,
     variants={on_sphere: SPHERE | {"run": Late("vireg.methods.approximate.sphere:tap")}},
 )
 EP = Method(
@@ -36,5 +34,4 @@ EP = Method(
     uses=("nmf",),
     applies=all_of(product_prior, fits_dense),
     cost=cost_of(matrices=4),
-    warm_up=WARM_UP,
 )

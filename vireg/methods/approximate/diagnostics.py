@@ -8,6 +8,7 @@ import numpy as np
 
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
+from vireg.model.cholesky import cholesky
 from vireg.model.couplings import Coupling, Dense
 from vireg.model.problem import Problem
 
@@ -87,9 +88,7 @@ def _factorable(coupling: Coupling) -> bool:
 
 def _cholesky(coupling: Coupling, diagonal: Array) -> Array | None:
     """The lower factor of C + diag(diagonal), if that is positive definite beyond rounding."""
-    from scipy.linalg.lapack import dpotrf
-
-    matrix = coupling.dense().copy()
-    np.fill_diagonal(matrix, diagonal)
-    lower, failed = dpotrf(matrix.T, lower=True, overwrite_a=True)
-    return None if failed or (lower.diagonal() ** 2 < 1e-10 * diagonal).any() else lower
+    try:
+        return cholesky(coupling.dense(), diagonal, least_pivot=1e-10)
+    except np.linalg.LinAlgError:
+        return None

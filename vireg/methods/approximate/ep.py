@@ -18,9 +18,11 @@ from vireg.methods.result import Note, Result
 from vireg.methods.shared import shared
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array
+from vireg.model.cholesky import cholesky
 from vireg.model.problem import Problem
 
 TOLERANCE = 1e-4  # of the moments, in standard deviations; the value's error is of second order in it
+NEGLIGIBLE = 12.0  # nats under mean field's best optimum, from which another's mode cannot matter
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ def ep(problem: Problem) -> Result:
     if fit.value < mean_field(problem).value - 0.01:
         text = "it lies under mean field's lower bound"
         return Result("unreliable", fit.value, notes=[Note("under_bound", text, "error")])
-    if mean_field(problem).rivals:
-        text = "mean field has several optima, and it can follow only one"
+    if any(rival.value > mean_field(problem).value - NEGLIGIBLE for rival in mean_field(problem).rivals):
+        text = "mean field has several optima of like height, and it can follow only one"
         return Result("unreliable", fit.value, notes=[Note("several_optima", text, "error")])
     notes = (
         [] if certified(problem) else [Note("uncertified", "without the certificate it may have missed other modes")]
@@ -52,12 +54,16 @@ def ep(problem: Problem) -> Result:
 
 @shared
 def propagate(problem: Problem) -> Fit:
-    """Parallel updates from the prior's sites, damped more whenever they overshoot."""
+    return fitted(problem, TOLERANCE)
+
+
+def fitted(problem: Problem, tolerance: float) -> Fit:
+    """Parallel updates, damped more whenever they overshoot."""
     most = 1.0 if certified(problem) else 0.5
     damping, precision = most, problem.precision()
-    best = fit = _fit(problem, precision, prior_sites(problem))
+    best = fit = _fit(problem, precision, _first_sites(problem))
     for _ in range(int(np.clip(1e11 / problem.p**3, 20, 300))):
-        if fit.residual <= TOLERANCE:
+        if fit.residual <= tolerance:
             break
         before, fit = fit, _fit(problem, precision, fit.sites + damping * (fit.update - fit.sites))
         damping = min(1.2 * damping, most) if fit.residual < before.residual else max(0.7 * damping, 0.15)
@@ -65,31 +71,31 @@ def propagate(problem: Problem) -> Fit:
     return best
 
 
-def prior_sites(problem: Problem) -> Array:
-    """The sites with the prior's own mean and variance."""
-    return np.outer([problem.prior.mean, 1.0], np.full(problem.p, problem.prior.precision))
+def _first_sites(problem: Problem) -> Array:
+    """Under the certificate, the prior's own mean and variance. Otherwise those of the best mode that is known."""
+    if certified(problem):
+        return np.outer([problem.prior.mean, 1.0], np.full(problem.p, problem.prior.precision))
+    best = mean_field(problem)
+    return _matched(problem, best.theta, problem.d, best.mean, best.variance)
 
 
-def factor(precision: Array, lam: Array) -> Array:
-    """The lower Cholesky factor of precision + diag(λ)."""
-    matrix = precision.copy()
-    matrix[np.diag_indices(len(lam))] += lam
-    lower, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
-    if failed:
-        raise ArithmeticError("XᵀX/σ² is singular to rounding at the prior's scale; rescale the columns or the prior")
-    return lower
+def _matched(problem: Problem, theta: Array, d: Array, mean: Array, variance: Array) -> Array:
+    """The sites that give these cavities these moments.
+
+    A tilt that settles on one atom has no variance, and a negative λ would make some later cavity improper.
+    """
+    variance = np.maximum(variance, 1e-4 / (problem.d + problem.prior.precision))
+    lam = np.maximum(1 / variance - d, 1e-3 * problem.prior.precision)
+    return np.array([mean * (d + lam) - theta, lam])
 
 
 def _fit(problem: Problem, precision: Array, sites: Array) -> Fit:
-    (g, lam), prior_precision = sites, problem.prior.precision
-    inverse = lapack.dtrtri(factor(precision, lam), lower=True, overwrite_c=True)[0]
+    g, lam = sites
+    inverse = lapack.dtrtri(cholesky(precision, problem.d + lam), lower=True, overwrite_c=True)[0]
     m, s = (inverse @ (problem.h + g)) @ inverse, np.einsum("ij,ij->j", inverse, inverse)
     theta, d = m / s - g, np.maximum(1 / s - lam, 0.0)
     c, mean, variance, _ = problem.prior.tilt(theta, d)
     log_integral = (m * (problem.h + g - m / s) / 2 + np.log(inverse.diagonal()) + c - np.log(s) / 2).sum()
-    # A tilt that settles on one atom has no variance, and a negative λ would make some later cavity improper.
-    variance = np.maximum(variance, 1e-4 / (problem.d + prior_precision))
-    new_lam = np.maximum(1 / variance - d, 1e-3 * prior_precision)
-    residual = max(np.abs((mean - m) / np.sqrt(s)).max(), np.abs(s * (d + new_lam) - 1).max())
-    update = np.array([mean * (d + new_lam) - theta, new_lam])
+    update = _matched(problem, theta, d, mean, variance)
+    residual = max(np.abs((mean - m) / np.sqrt(s)).max(), np.abs(s * (d + update[1]) - 1).max())
     return Fit(float(problem.scales.log_z(log_integral)), sites, np.array([theta, d]), float(residual), update)

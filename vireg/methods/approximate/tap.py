@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.approximate.nmf import Optimum, mean_field
+from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.ascent import Optimum
 from vireg.methods.result import Note, Result, Status
 from vireg.methods.summaries import tilted_summary
 from vireg.model.arrays import Array

@@ -1,6 +1,6 @@
 """What log Z per coordinate tends to as p grows. These need no data."""
 
-from vireg.methods.method import WARM_UP, Late, Method, all_of, product_prior
+from vireg.methods.method import Late, Method, all_of, product_prior
 from vireg.model.problem import Setting
 
 
@@ -25,7 +25,6 @@ LIMIT = Method(
     standard_units=True,
     revision=2,
     applies=all_of(_has_limit, product_prior),
-    warm_up=WARM_UP,
 )
 REPLICA = Method(
     "replica",

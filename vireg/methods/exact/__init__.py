@@ -2,7 +2,7 @@
 
 import math
 
-from vireg.methods.method import WARM_UP, Cost, Late, Method, cost_of, fits_dense, on_sphere
+from vireg.methods.method import Cost, Late, Method, cost_of, fits_dense, on_sphere
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
@@ -26,7 +26,7 @@ def _cost(setting: Setting) -> Cost:
 
 
 # Every method for the sphere works in the basis of J's eigenvectors.
-SPHERE = {"applies": fits_dense, "cost": cost_of(matrices=5), "warm_up": None}
+SPHERE = {"applies": fits_dense, "cost": cost_of(matrices=5)}
 
 EXACT = Method(
     "exact",
@@ -37,6 +37,5 @@ EXACT = Method(
     weighted=True,
     cost=_cost,
     suits="says at once if it does not apply",
-    warm_up=WARM_UP,
     variants={on_sphere: SPHERE | {"run": Late("vireg.methods.exact.sphere:exact")}},
 )

@@ -2,10 +2,14 @@
 
 from functools import partial
 
-from vireg.methods.method import WARM_UP, Cost, Late, Method, Option, all_of, fits_dense, product_prior
+from vireg.methods.method import Cost, Late, Method, Option, all_of, fits_dense, product_prior
 from vireg.model.problem import Setting
 
-OPTIONS = {"se": Option(float, positive=True), "budget": Option(int, positive=True)}
+OPTIONS = {
+    "se": Option(float, positive=True),
+    "budget": Option(int, positive=True),
+    "summary_se": Option(float, 0.01, positive=True),
+}
 
 
 def sampling_cost(setting: Setting, matrices: int = 0) -> Cost:
@@ -26,7 +30,6 @@ AIS = Method(
     columns=("ais_upper",),
     cost=sampling_cost,
     suits="suits many modes",
-    warm_up=WARM_UP,
 )
 SIS = Method(
     "sis",
@@ -40,5 +43,4 @@ SIS = Method(
     applies=all_of(product_prior, fits_dense),
     cost=partial(sampling_cost, matrices=5),
     suits="suits correlated columns",
-    warm_up=WARM_UP,
 )

@@ -1,112 +1,101 @@
 """Annealed importance sampling, with each coordinate integrated out as its terms are raised.
 
-For any centre u, with θ = h − Cu and δ = β − u,
-
-    L = uᵀCu/2 + log ∫ exp(−δᵀCδ/2) Π exp(θ_i β_i − d_i β_i²/2) dπ(β_i)
-
-Chains anneal from a product law to this one: from mean field's where that is certified to be the only optimum, and
-from the prior otherwise, since a start in one mode cannot vouch for the others. A pilot, whose draws are discarded,
-picks the schedule. Run backwards from a posterior draw, the same sweeps bound L from above (Grosse, Ghahramani &
-Adams, arXiv:1511.02543).
+Chains anneal from a product law to the posterior: from mean field's where that is certified to be the only optimum,
+and from the prior otherwise, since a start in one mode cannot vouch for the others. From the prior they also jump into
+the modes that the search found. A pilot, whose draws are discarded, picks the schedule. Run backwards from a posterior
+draw, the same sweeps bound L from above (Grosse, Ghahramani & Adams, arXiv:1511.02543).
 """
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from vireg import progress
+from vireg.compiled.lanes import WIDTH
 from vireg.methods.approximate.diagnostics import certified, extreme_eigenvalues
 from vireg.methods.approximate.nmf import mean_field
-from vireg.methods.result import Result
-from vireg.methods.sampling.estimation import FEWEST_CHAINS, Plan, contradiction, sample, to_result
-from vireg.methods.sampling.sampler import WIDTH, Path, Sampler, default_budget
+from vireg.methods.ascent import ascend
+from vireg.methods.result import Note, Result
+from vireg.methods.sampling import paths
+from vireg.methods.sampling.estimation import FEWEST_CHAINS, Plan, sample, to_result, under_bound
+from vireg.methods.sampling.job import Job, sweep_time
+from vireg.methods.sampling.sampler import Batch, Sampler
+from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.sampling.weights import Estimate, log_mean, spread
 from vireg.model.arrays import Array
-from vireg.model.couplings import LARGEST_DENSE, Dense
 from vireg.model.problem import Problem
 
 SPREAD = 0.4  # of the weights, that the pilot aims for: longer schedules gain next to nothing
 MOST_SWEEPS = 100_000
-SEARCH = 3e7  # coordinate updates that a run from the prior spends at least, in search of rare modes
-RARE_PARTS = 3.0  # coordinates that each part of the prior holds at the start, at least
-PARTNERS, CORRELATED = 12, 0.6  # a column swaps with at most so many others, of at least this correlation
+EXPLORATION = 2e7  # coordinate updates that a run from the prior spends at least, in search of rare modes
+UNSEEN = 5.0  # nats above the usual weights, from which a chain is too rare for the run to have counted its like
+SLACK = 3.0  # nats by which the ELBOs of two optima may misjudge the ratio of their modes' masses
+MOST_CHECKED = 6  # optima
+SETTLING = 4  # sweeps in which a draw from mean field becomes one from its mode
+UNCERTIFIED = Note(
+    "forced_start", "mean field's optimum is not certified unique, so a start there may miss other modes", "error"
+)
+COLLINEAR = Note("forced_start", "the columns are too collinear for chains to leave mean field's start", "error")
 
 
 @dataclass(frozen=True)
 class Schedule:
     times: Array  # its shape, to be stretched to any number of sweeps
-    guard: Array  # times that every schedule must be as fine as; from the prior, just 0
+    finest: Array  # times that every schedule must be as fine as; from the prior, just 0
 
     def stretched(self, sweeps: int) -> Array:
-        """So many sweeps, and more wherever the guard is finer."""
-        knots = np.union1d(self.times, self.guard)
-        own, guarded = (np.diff(np.interp(knots, times, np.arange(len(times)))) for times in (self.times, self.guard))
-        count = np.append(0, np.cumsum(np.maximum(sweeps * own / own.sum(), guarded)))
+        """So many sweeps, and more wherever `finest` is finer."""
+        knots = np.union1d(self.times, self.finest)
+        own, least = (np.diff(np.interp(knots, times, np.arange(len(times)))) for times in (self.times, self.finest))
+        count = np.append(0, np.cumsum(np.maximum(sweeps * own / own.sum(), least)))
         return np.interp(np.linspace(0, count[-1], max(round(count[-1]), 1) + 1), count, knots)
 
 
-def ais(
-    problem: Problem,
-    rng: np.random.Generator,
-    threads: int = 1,
-    se: float | None = None,
-    budget: int | None = None,
-    start: str = "auto",
-) -> Result:
-    budget = budget or default_budget(problem, problem.coupling)
-    path, schedule, doubt = _choose_start(problem, start, budget)
-    sampler = Sampler(problem, path, rng, threads, budget)
-    plan, bounds = _pilot(sampler, schedule, 1), []
+class Start(NamedTuple):
+    path: paths.Path
+    schedule: Schedule
+    doubt: Note | None = None  # why the result could not be trusted, if the user insists on this start
+
+
+def ais(problem: Problem, rng: np.random.Generator, threads: int = 1, start: str = "auto", **goal: Any) -> Result:
+    return anneal(Job(problem, rng, threads, **goal), start)
+
+
+def anneal(job: Job, start: str = "auto") -> Result:
+    problem, (path, schedule, forced) = job.problem, _choose_start(job, start)
+    sampler, bounds = Sampler(job, path), []
+    plan = _pilot(sampler, schedule, 1)
     while True:
         sweeps = len(plan.times) - 1
-        if problem.truth is not None and problem.setting.well_specified and not doubt:
-            bounds.append(_reverse(sampler, plan.times, np.tile(problem.truth, (WIDTH, 1))))
-        may_lengthen = not doubt and 5 * sweeps <= _longest(sampler)
-        outcome = sample(sampler, plan, se, may_give_up=may_lengthen)
-        flaw = _flaw(sampler, plan, outcome.estimate, bounds[-1] if bounds else -math.inf)
-        if (outcome.posterior and not flaw) or not may_lengthen or 2 * sweeps > _longest(sampler):
+        if problem.truth is not None and problem.setting.well_specified and not forced:
+            bounds.append(float(_reverse(sampler, plan.times, np.tile(problem.truth, (WIDTH, 1)))[0]))
+        may_lengthen = not forced and 5 * sweeps <= _longest(sampler)
+        outcome = sample(sampler, plan, may_give_up=may_lengthen)
+        doubt = _doubt(sampler, plan, outcome.estimate, bounds[-1] if bounds else -math.inf)
+        if (outcome.posterior and not doubt) or not may_lengthen or 2 * sweeps > _longest(sampler):
             break
         plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)))
-    remedy = "use `start: auto`" if doubt else f"try `ais: {{budget: {10 * budget:.0e}}}`, or `exact` if it applies"
     # Only the first schedule is chosen without sight of the truth, so only its reverse run is a bound.
-    return to_result(outcome, doubt or flaw, remedy, budget, {"ais_upper": bounds[0]} if bounds else {})
+    return replace(to_result(sampler, outcome, forced or doubt), columns={"ais_upper": bounds[0]} if bounds else {})
 
 
-def _choose_start(problem: Problem, start: str, budget: int) -> tuple[Path, Schedule, str]:
-    """The path, its first schedule, and why its result could not be trusted, if the user insists on it."""
+def _choose_start(job: Job, start: str) -> Start:
+    problem = job.problem
     if start == "nmf" or (start == "auto" and certified(problem)):
-        guard = _guard(problem)
-        doubt = ""
+        finest, doubt = _finest(problem), None
+        affordable = job.sweeps(sweep_time(problem, problem.coupling)) / (2 * FEWEST_CHAINS)
         if not certified(problem):
-            doubt = "mean field's optimum is not certified unique, so a start there may miss other modes"
-        elif len(guard) - 1 > min(max(budget / (2 * FEWEST_CHAINS), 1), MOST_SWEEPS):
-            doubt = "the columns are too collinear for chains to leave mean field's start in time"
-            guard = guard[[0, -1]]
+            doubt = UNCERTIFIED
+        elif len(finest) - 1 > np.clip(affordable, 1, MOST_SWEEPS):
+            finest, doubt = finest[[0, -1]], COLLINEAR
         if start == "nmf" or not doubt:
-            return _from_mean_field(problem), Schedule(np.array([0.0, 1.0]), guard), doubt
-    # Evenly in log(1 + t·signal), as the likelihood overtakes the prior.
-    signal = 1e-9 + float(np.mean(problem.d * (problem.prior.variance + mean_field(problem).mean ** 2)))
-    times = np.expm1(np.linspace(0, 1, 257) * math.log1p(signal))
-    return _from_prior(problem), Schedule(times / times[-1], np.zeros(1)), ""
+            return Start(paths.from_mean_field(problem), Schedule(np.array([0.0, 1.0]), finest), doubt)
+    return Start(paths.from_prior(problem), Schedule(paths.prior_times(problem, 256), np.zeros(1)))
 
 
-def _from_mean_field(problem: Problem) -> Path:
-    u = mean_field(problem).mean
-    pull = problem.coupling @ u
-    tilt = np.array([problem.h - pull, problem.d])
-    return Path(problem.coupling, u, tilt, tilt, problem.scales.log_z(u @ pull / 2))
-
-
-def _from_prior(problem: Problem) -> Path:
-    """A part of the prior that starts too rare for any chain to try hides the modes in which it acts twice or more."""
-    end, constant = np.array([problem.h, problem.d]), problem.scales.log_z(0.0)
-    path = Path(problem.coupling, np.zeros(problem.p), 0 * end, end, constant)
-    if problem.prior.curvature is not None:  # there is one mode
-        return path
-    return replace(path, least_weight=RARE_PARTS / problem.p, partners=_partners(problem))
-
-
-def _guard(problem: Problem) -> Array:
+def _finest(problem: Problem) -> Array:
     """Times fine enough for the posterior's softest direction to keep up. If it lags, the weights have no variance.
 
     In units of the tilted variances, that direction's precision falls from 1 to λ along the path, and a sweep
@@ -115,26 +104,10 @@ def _guard(problem: Problem) -> Array:
     variance = mean_field(problem).variance
     variance = np.maximum(variance, (variance + 0.98 * problem.prior.largest_variance(problem.d)) / 2)  # for the tails
     least = 1 + extreme_eigenvalues(problem.coupling, np.sqrt(variance), 1e-3)[0]
-    least = min(max(least, 0.25 / (1 + problem.d.max() * problem.prior.variance)), 0.999)  # the prior bounds it too
+    least = min(max(least, 0.25 / (1 + problem.d.max() / problem.prior.precision)), 0.999)  # the prior bounds it too
     sweeps = min(math.ceil(1.5 * (1 / least - 1)), MOST_SWEEPS + 1)
     times = 1 - 1 / np.linspace(1, 1 / least, sweeps + 1)
     return times / times[-1]
-
-
-def _partners(problem: Problem) -> tuple[Array, Array] | None:
-    """For each column, those most correlated with it."""
-    prior, coupling = problem.prior, problem.coupling
-    if problem.p > (LARGEST_DENSE if isinstance(coupling, Dense) else 2000):
-        return None
-    scale, partners = np.where(problem.d > 0, problem.d, np.inf) ** -0.5, []
-    for rows, strip in coupling.strips():
-        correlation = scale[rows, None] * strip * scale
-        correlation = np.abs(correlation) if prior.symmetric else correlation
-        for row in correlation:
-            close = np.flatnonzero(row >= CORRELATED)
-            partners.append(close[np.argsort(-row[close].round(9), kind="stable")[:PARTNERS]])
-    starts = np.cumsum([0, *map(len, partners)])
-    return (starts, np.concatenate(partners)) if starts[-1] else None
 
 
 def _longest(sampler: Sampler) -> int:
@@ -144,36 +117,65 @@ def _longest(sampler: Sampler) -> int:
 
 def _pilot(sampler: Sampler, schedule: Schedule, sweeps: int) -> Plan:
     """Lengthen the schedule while that pays, and move its sweeps to where the weights spread."""
-    p, searching = sampler.problem.p, len(schedule.guard) == 1
+    p, exploration = sampler.problem.p, EXPLORATION if len(schedule.finest) == 1 else 0.0
     groups, cost = int(np.clip(400 / p, 2, 16)), math.inf
-    sweeps = max(sweeps, int(min(np.clip(SEARCH / (8192 * p), 8, 256), _longest(sampler))) if searching else 1)
+    if exploration:  # shared among eight times the fewest chains, if that leaves each a useful number of sweeps
+        sweeps = max(sweeps, int(min(np.clip(exploration / (8 * FEWEST_CHAINS * p), 8, 256), _longest(sampler))))
     while True:
         times = schedule.stretched(sweeps)
-        draws, sweeps = sampler.run(times, groups), len(times) - 1
-        found, variance = spread(draws.log_w), float(draws.log_w.var())
-        measurable = found < math.log(draws.log_w.size / 12)
+        progress.report(f"trying {len(times) - 1} sweeps")
+        batch, sweeps = sampler.run(times, groups), len(times) - 1
+        found = spread(batch.log_w)
+        measurable = found < math.log(batch.log_w.size / 12)  # there are a dozen effective chains
         before, cost = cost, sweeps * math.expm1(found) if measurable else math.inf
+        at_limit = 1.3 * sweeps > _longest(sampler)
+        if found <= 1.5 * SPREAD or (measurable and cost > 1.3 * before) or at_limit:
+            caps = np.append(np.full(p - 1, np.nan), np.inf) if at_limit and not measurable and sweeps > 1 else None
+            return Plan(times, batch.log_w, caps, exploration / (p * sweeps))
         if sweeps > 3:
-            lengths = np.sqrt(np.maximum(draws.variances, 0))
-            progress = np.append(0, np.cumsum(lengths + 0.3 * lengths.mean() + 1e-100))
-            schedule = replace(schedule, times=np.interp(np.linspace(0, progress[-1], 4 * sweeps), progress, times))
-        if found <= 1.5 * SPREAD or (measurable and cost > 1.3 * before) or 1.3 * sweeps > _longest(sampler):
-            resample_every = p if not measurable and 1.3 * sweeps > _longest(sampler) and sweeps > 1 else 0
-            return Plan(times, draws.log_w, resample_every, searching * SEARCH / (p * sweeps))
-        growth = np.clip((found if measurable else variance) / SPREAD, 2, 8)
+            schedule = replace(schedule, times=_evened(times, batch))
+        growth = np.clip((found if measurable else batch.log_w.var()) / SPREAD, 2, 8)
         sweeps = min(math.ceil(growth * sweeps), _longest(sampler))
 
 
-def _flaw(sampler: Sampler, plan: Plan, found: Estimate, upper: float) -> str:
-    if found.doubt:
-        return found.doubt
-    if upper > plan.ceiling(found):
-        return f"the reverse run from the true coefficients allows up to {upper - found.value:.3g} more"
-    settle = np.append(plan.times, np.ones(4))
-    return contradiction(sampler, plan, found, lambda states: _reverse(sampler, settle, states))
+def _evened(times: Array, batch: Batch) -> Array:
+    """Times at which each sweep adds about as much spread, with some sweeps kept everywhere."""
+    lengths = np.sqrt(np.maximum(batch.variances, 0))
+    covered = np.append(0, np.cumsum(lengths + 0.3 * lengths.mean() + 1e-100))
+    return np.interp(np.linspace(0, covered[-1], 4 * len(lengths)), covered, times)
 
 
-def _reverse(sampler: Sampler, times: Array, states: Array) -> float:
-    """The typical log weight of forward chains that end at these states. At a posterior draw, an upper bound."""
-    log_w = sampler.run(times[::-1].copy(), 1, start=states).log_w - sampler.path.constant
-    return sampler.path.constant + sampler.first_c - float(log_mean(log_w))
+def _doubt(sampler: Sampler, plan: Plan, found: Estimate, upper: float) -> Note | None:
+    """Evidence, from the weights or from outside the chains, that they missed part of the posterior."""
+    if doubt := found.doubt or under_bound(sampler.problem, found):
+        return doubt
+    ceiling = found.value + UNSEEN + (float(plan.pilot.var()) if plan.resampled else found.spread)
+    if upper > ceiling:
+        text = f"the reverse run from the true coefficients allows up to {upper - found.value:.3g} more"
+        return Note("reverse_run", text, "error")
+    if not certified(sampler.problem):
+        states = _known_modes(sampler, found.se)
+        if _reverse(sampler, np.append(plan.times, np.ones(SETTLING)), states).max() > ceiling:
+            return Note("missed_mode", "the chains miss a mode that mean field found", "error")
+    return None
+
+
+def _known_modes(sampler: Sampler, se: float) -> Array:
+    """WIDTH draws from each optimum of mean field that could matter.
+
+    An ELBO is weighed against the best ELBO and never against log Z, since both lack the same gap.
+    """
+    problem, best = sampler.problem, mean_field(sampler.problem)
+    optima = [best, *best.rivals][:MOST_CHECKED]
+    if problem.truth is not None:
+        optima.append(ascend(problem, problem.truth, coupling=problem.coupling))
+    thetas = [
+        optimum.theta for optimum in optima if optimum.value >= best.value + math.log(se) - SLACK or optimum is best
+    ]
+    return draw_tilted(sampler.prior, np.repeat(thetas, WIDTH, axis=0), problem.d, sampler.job.rng)
+
+
+def _reverse(sampler: Sampler, times: Array, states: Array) -> Array:
+    """For each WIDTH states, the typical log weight of forward chains that end there. At a posterior draw, a bound."""
+    log_w = sampler.run(times[::-1].copy(), len(states) // WIDTH, start=states).log_w - sampler.path.constant
+    return sampler.path.constant + sampler.first_c - log_mean(log_w, axis=1)

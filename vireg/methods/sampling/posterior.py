@@ -3,22 +3,25 @@
 Standard errors come from a jackknife over folds of whole groups, which are independent.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from vireg.methods import summaries
-from vireg.methods.approximate.nmf import mean_field, objective
-from vireg.methods.sampling.sampler import draw_tilted
+from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.ascent import objective
+from vireg.methods.result import Draws
+from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.summaries import integrands
 from vireg.model.arrays import Array
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem
 
 FOLDS = 16
-# The standard errors to reach: of a mean, in posterior standard deviations; of an inclusion probability; and of
-# `distance` and `mse`, relative to `distance`.
-MEAN_ERROR, INCLUSION_ERROR, STATISTIC_ERROR = 0.05, 0.01, 0.01
+# `summary_se` is the standard error to reach of an inclusion probability, and of `distance` and `mse` as a share of
+# `distance`. That of a mean, in posterior standard deviations, may be so many times as large:
+MEAN_ERROR = 5.0
+MOST_DRAWS = 4096  # that a result holds
 
 
 @dataclass(frozen=True)
@@ -26,21 +29,33 @@ class Posterior:
     statistics: dict[str, float]
     coefficients: dict[str, Array]
     shortfall: float  # the factor by which the states fall short of the errors above
+    draws: Draws | None = None
 
 
-def summarise(problem: Problem, by_group: Array, states: Array, rng: np.random.Generator) -> Posterior:
+def summarise(
+    problem: Problem, by_group: Array, states: Array, rng: np.random.Generator, summary_se: float = 0.01
+) -> Posterior:
     """Use as many of each group's states as the errors above need. `by_group` has their log weights."""
     weights = np.exp(by_group - by_group.max()) + 1e-100
     needs_draws = problem.truth is not None or problem.setting.statistics
     used = max(min(512 if needs_draws else 128, 2**21 // problem.p) // len(states), 1)
     while True:
-        posterior = _summarise(problem, weights, states[:, :used], rng)
+        posterior = _summarise(problem, weights, states[:, :used], rng, summary_se)
         if posterior.shortfall <= 1 or used >= states.shape[1]:
-            return posterior
+            return replace(posterior, draws=_draws(weights, states))
         used = int(used * max(2, 1.3 * posterior.shortfall))
 
 
-def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.Generator) -> Posterior:
+def _draws(weights: Array, states: Array) -> Draws:
+    groups, p = len(states), states.shape[2]
+    count = min(max(MOST_DRAWS // groups, 1), states.shape[1])
+    weights = np.repeat(weights / (count * weights.sum()), count)
+    return Draws(states[:, :count].reshape(-1, p), weights, np.repeat(np.arange(groups), count))
+
+
+def _summarise(
+    problem: Problem, weights: Array, states: Array, rng: np.random.Generator, summary_se: float
+) -> Posterior:
     weights = weights / weights.sum()
     folds = [_sums(problem, weights[k::FOLDS], states[k::FOLDS], rng) for k in range(FOLDS)]
     sums = {name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]}
@@ -56,16 +71,16 @@ def _summarise(problem: Problem, weights: Array, states: Array, rng: np.random.G
     errors = {name: np.sqrt(square) for name, square in squares.items()}
     # A coefficient that is nearly always 0 has next to no spread, so judge it by what the data could resolve.
     spread = np.maximum(coefficients["sd"], (problem.d + problem.prior.precision) ** -0.5)
-    ratios = [np.max(errors[" mean"] / spread) / MEAN_ERROR, np.max(errors[" inclusion"]) / INCLUSION_ERROR]
+    ratios = [np.max(errors[" mean"] / spread) / MEAN_ERROR, np.max(errors[" inclusion"])]
     if problem.truth is not None:
-        scale = STATISTIC_ERROR * max(statistics["distance"], float(np.mean(spread**2)))
+        scale = max(statistics["distance"], float(np.mean(spread**2)))
         ratios.append(max(errors["distance"], errors["mse"]) / scale)
         statistics["mse"] = max(statistics["mse"] - float(np.mean(squares[" mean"])), 0.0)  # the noise's own share
     statistics |= {f"{name}_se": float(errors[name]) for name in statistics}
     return Posterior(
         statistics,
         coefficients | {"mean_se": errors[" mean"], "inclusion_se": errors[" inclusion"]},
-        float(max(ratios)) ** 2,
+        float(max(ratios) / summary_se) ** 2,
     )
 
 

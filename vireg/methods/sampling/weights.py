@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from vireg.methods.result import Note
 from vireg.model.arrays import Array
 
-HEAVY_TAIL = 0.5  # a Pareto shape above this means weights without a variance
+HEAVY_TAIL = 0.5  # a tail index above this means weights without a variance
 LARGEST_ERROR = 0.12  # beyond this relative error the mean is too skewed for its standard error to describe
 
 
@@ -21,16 +22,17 @@ class Estimate:
     value: float
     se: float
     spread: float  # log of the chains' number over their effective number; var(log w) if that is normal
-    tail: float  # the Pareto shape of the largest weights
+    tail: float  # Hill's estimate of the weights' tail index
 
     @property
-    def doubt(self) -> str:
-        """Why the standard error may understate the error; empty if nothing suggests so."""
+    def doubt(self) -> Note | None:
+        """Why the standard error may understate the error."""
         if not self.se <= LARGEST_ERROR:
-            return "a few chains carry most of the weight"
+            return Note("few_chains", "a few chains carry most of the weight", "error")
         if self.tail > HEAVY_TAIL:
-            return f"the weights have too heavy a tail for a standard error (Pareto shape {self.tail:.2f})"
-        return ""
+            text = f"the weights have too heavy a tail for a standard error (Hill's tail index {self.tail:.2f})"
+            return Note("heavy_tail", text, "error")
+        return None
 
 
 def log_mean(log_w: Array, axis: int | None = None) -> Array:

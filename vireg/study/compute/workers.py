@@ -21,7 +21,6 @@ from queue import Empty, SimpleQueue
 from typing import IO, Any, NamedTuple, cast
 
 from vireg import progress
-from vireg.methods import kernels
 from vireg.methods.result import failed
 from vireg.study import cgroups
 from vireg.study.compute.run import outcomes
@@ -67,8 +66,6 @@ def stream(runs: Sequence[Run], jobs: int | None) -> Stream:
 
     Unless `jobs` asks for workers, runs that look quick begin in this process, and move to workers if they are not.
     """
-    if not kernels.is_compiled():
-        kernels.warm_up()  # once here, rather than in every worker
     cores, memory, waiting = usable_cores(jobs), available_memory(), deque(runs)
     quick = jobs is None and sum(run.work for run in runs) < LITTLE_WORK
     deadline = time.monotonic() + (PATIENCE if quick else 0)

@@ -1,0 +1,184 @@
+"""Capped importance sampling: `sis` measures the bulk of the posterior, and Markov chains measure what it misses.
+
+The sweep is cut into stages, and a weight may grow by at most a cap in each. With ρ(β) = Π min(1, cap/w_stage), exactly
+
+    Z = E_proposal[w ρ] / E_posterior[ρ]
+
+The numerator has bounded weights, and so an honest standard error. The denominator is near 1, so a few hundred chains
+give it well. They come from the prior and from each optimum of mean field, and jump by the search's exchanges. They
+count as posterior draws only while every one of them keeps returning to where the proposal reaches.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from vireg import progress
+from vireg.compiled.lanes import WIDTH
+from vireg.methods.approximate.ep import fitted
+from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.result import SOUND, Result
+from vireg.methods.sampling import paths
+from vireg.methods.sampling.estimation import KEPT_NUMBERS, Missed, Plan, sample, to_result, under_bound
+from vireg.methods.sampling.job import Job
+from vireg.methods.sampling.posterior import FOLDS
+from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
+from vireg.methods.sampling.tilted import draw_tilted, log_partition
+from vireg.methods.sampling.weights import estimate
+from vireg.model.arrays import Array
+
+FIT_TOLERANCE = 0.03  # of EP's moments; a closer fit makes no better proposal
+PILOT_GROUPS, GROUP = 4, 128  # the pilot's chains, in groups large enough to resample
+STAGE_VARIANCE = 1.0  # of log w, after which chains are resampled
+CAP = math.log(30)  # above a stage's usual log weight, at least
+CAP_SDS = 5.0  # and at least so many of its standard deviations
+UNSEEN = 1.0  # the chains may have missed a share of so many over their number
+FEWEST_CHAINS = 256
+UPDATES = 3e6  # of coordinates, which small problems spend at least on more chains
+ANNEALING, FIRST_ROUND = 24, 8  # sweeps; each later round is twice as long
+MOST_LOOKS = 16  # at the chains in a round
+MOST_MISSED = 0.6
+PATIENCE = 64  # sweeps in a round, from which chains that stay away must become fewer
+
+
+@dataclass(frozen=True)
+class Proposal:
+    sampler: Sampler
+    plan: Plan
+    variance: float  # of the estimate from one chain
+
+    def nanoseconds(self) -> float:
+        """That it would still take to reach the target, at best."""
+        job = self.sampler.job
+        target = job.target(estimate(self.plan.pilot).value)
+        sweeps = max(2 * self.variance / target**2, self.plan.fewest) + _chains(job, target) * 4 * ANNEALING
+        return sweeps * self.sampler.sweep_time
+
+    def coverage(self, states: Array) -> Array:
+        """ρ of each state."""
+        assert self.plan.caps is not None
+        ends = np.flatnonzero(~np.isnan(self.plan.caps))
+        gains = np.diff(_terms(self.sampler, states).cumsum(1)[:, ends], prepend=0.0)
+        return np.exp(np.minimum(self.plan.caps[ends] - gains, 0).sum(1))
+
+
+def propose(job: Job) -> Proposal:
+    """Fit the proposal, and let two pilots fix its stages and tell its variance."""
+    problem = job.problem
+    sampler = Sampler(job, paths.from_fit(problem, fitted(problem, FIT_TOLERANCE)))
+    often = np.where(np.arange(problem.p)[::-1] % 4, np.nan, np.inf)
+    states = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=often, keep=GROUP // 2).states
+    caps, variance = _stages(_terms(sampler, states.reshape(-1, problem.p)))
+    pilot = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w
+    fewest = 2 * math.exp(CAP) / job.target(estimate(pilot).value)  # so that no one chain moves the estimate much
+    return Proposal(sampler, Plan(ONE_SWEEP, pilot, caps, max(fewest, 32 * GROUP)), variance)
+
+
+def measure(proposal: Proposal) -> Result | None:
+    """None if the chains cannot vouch for the proposal."""
+    sampler = proposal.sampler
+    if (missed := _missed(proposal)) is None:
+        return None
+    outcome = sample(sampler, replace(proposal.plan, missed=missed))
+    result = to_result(sampler, outcome, outcome.estimate.doubt or under_bound(sampler.problem, outcome.estimate))
+    return result if result.status in SOUND else None
+
+
+def _terms(sampler: Sampler, states: Array) -> Array:
+    """What each coordinate, in the path's order, would add to the log weight of a chain that ends at each state."""
+    path = sampler.path
+    below = (path.coupling @ (states[:, path.order] - path.centre).T).T
+    return log_partition(sampler.prior, path.end[0] - below, path.end[1]) + below * (path.centre - path.square * below)
+
+
+def _stages(terms: Array) -> tuple[Array, float]:
+    """The caps, and the sum of the stages' variances."""
+    caps, total, first = np.full(terms.shape[1], np.nan), 0.0, 0
+    while first < len(caps):
+        gains = terms[:, first:].cumsum(1)
+        wide = gains.var(0) > STAGE_VARIANCE
+        last = int(wide.argmax()) if wide.any() else len(wide) - 1
+        usual, sd = np.median(gains[:, last]), gains[:, last].std()
+        caps[first + last] = usual + np.clip(CAP_SDS * sd, CAP, 2 * CAP)
+        total, first = total + math.expm1(min(sd**2, CAP)), first + last + 1
+    return caps, total
+
+
+def _chains(job: Job, target: float) -> int:
+    wanted = max(2 * UNSEEN / target, FEWEST_CHAINS, min(UPDATES / (job.problem.p * 2 * ANNEALING), 8192))
+    return WIDTH * math.ceil(min(wanted, KEPT_NUMBERS / job.problem.p / 2) / WIDTH)
+
+
+def _missed(proposal: Proposal) -> Missed | None:
+    """Run the chains for ever longer rounds, until they have mixed and give 1 − E ρ precisely enough."""
+    job = proposal.sampler.job
+    walker, target = Sampler(job, paths.from_prior(job.problem)), job.target(estimate(proposal.plan.pilot).value)
+    count = _chains(job, target)
+    count = min(count, max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH))
+    states = _first_states(walker, count)
+    sweeps, astray, rounds = FIRST_ROUND, count, []
+    while True:
+        progress.report(f"checking the fit with {count} chains of {sweeps} sweeps")
+        seen = _Round.run(walker, proposal, states, sweeps)
+        states, before, astray = seen.states, astray, seen.astray
+        affordable = walker.budget > 2 * sweeps * count + walker.allowed / 2
+        rounds = [] if astray else [*rounds, seen]
+        if len(rounds) > 1:  # the first round after which all have mixed is the burn-in
+            missed = _pooled(rounds[1:][-2:], job.rng)
+            if missed.share > MOST_MISSED:
+                return None
+            if missed.se <= max(0.8 * target, 1.3 * UNSEEN / count) or not affordable:
+                return missed
+        elif not affordable or (sweeps >= PATIENCE and astray > 0.7 * before):
+            return None
+        sweeps *= 2
+
+
+def _first_states(walker: Sampler, count: int) -> Array:
+    """Annealed from the prior, but for a few from each optimum of mean field."""
+    problem, best = walker.problem, mean_field(walker.problem)
+    states = walker.advance(paths.prior_times(problem, ANNEALING), np.zeros((count, problem.p)))
+    thetas = np.repeat([optimum.theta for optimum in (best, *best.rivals)], 2, axis=0)[: count // 8]
+    states[:: count // len(thetas)][: len(thetas)] = draw_tilted(walker.prior, thetas, problem.d, walker.job.rng)
+    return states
+
+
+@dataclass(frozen=True)
+class _Round:
+    states: Array  # at its end
+    sweeps: int
+    astray: int  # chains that were never where the proposal reaches
+    missed: Array  # each chain's mean of 1 − ρ
+    outside: Array  # and one of its states, drawn in proportion to 1 − ρ
+
+    @classmethod
+    def run(cls, walker: Sampler, proposal: Proposal, states: Array, sweeps: int) -> "_Round":
+        looks, outside = min(sweeps // 4, MOST_LOOKS), states.copy()
+        missed, nearest = np.zeros((2, len(states)))
+        for _ in range(looks):
+            states = walker.advance(np.ones(sweeps // looks + 1), states)
+            coverage = proposal.coverage(states)
+            missed, nearest = missed + (1 - coverage), np.maximum(nearest, coverage)
+            chosen = walker.job.rng.random(len(states)) * missed < 1 - coverage
+            outside[chosen] = states[chosen]
+        return cls(states, sweeps, int((nearest < 0.5).sum()), missed / looks, outside)
+
+
+def _pooled(rounds: list[_Round], rng: np.random.Generator) -> Missed:
+    missed = np.average([each.missed for each in rounds], axis=0, weights=[each.sweeps for each in rounds])
+    share, count = float(missed.mean()), len(missed)
+    se = math.hypot(missed.std(ddof=1) / math.sqrt(count) / (1 - share), UNSEEN / count)
+    return Missed(share, se, partial(_restore, rounds[-1], rng))
+
+
+def _restore(seen: _Round, rng: np.random.Generator, states: Array) -> Array:
+    """Each fold of the states takes its share from chains of its own, so that the folds stay independent."""
+    states = states.copy()
+    for fold in range(FOLDS):
+        own, missed = states[fold::FOLDS], seen.missed[fold::FOLDS]
+        places = rng.random(own.shape[:2]) < missed.mean()
+        if places.any():
+            own[places] = seen.outside[fold::FOLDS][rng.choice(len(missed), places.sum(), p=missed / missed.sum())]
+    return states

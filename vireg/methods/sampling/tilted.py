@@ -1,0 +1,40 @@
+"""The tilted prior at many values of θ at once, in vector registers. The prior must have no curves."""
+
+from typing import Any
+
+import numpy as np
+
+from vireg.compiled.lanes import WIDTH
+from vireg.compiled.sweep import tilted
+from vireg.model.arrays import Array
+from vireg.model.priors import Prior
+
+
+def draw_tilted(prior: Prior, theta: Array, d: Array, rng: np.random.Generator) -> Array:
+    """A draw for each θ, which has a column a coordinate."""
+    return _tilted(prior, theta, d, rng.random(theta.size + WIDTH))
+
+
+def log_partition(prior: Prior, theta: Array, d: Array) -> Array:
+    """c for each θ, which has a column a coordinate."""
+    return _tilted(prior, theta, d, np.empty(0))
+
+
+def _tilted(prior: Prior, theta: Array, d: Array, uniforms: Array) -> Array:
+    out = np.empty(theta.size + WIDTH)
+    d = np.ascontiguousarray(d if np.ptp(d) else d[:1])  # so that lanes are full even with few rows
+    tilted(workspace(prior), np.append(theta.T, np.zeros(WIDTH)), d, uniforms, out)
+    return out[: theta.size].reshape(theta.T.shape).T
+
+
+def workspace(prior: Prior, boosts: Array | float = 0.0) -> tuple[Array, ...]:
+    """The prior's tables, with scratch space for one thread."""
+    parts = len(prior.values) + len(prior.pieces)
+    scratch = (aligned_zeros(parts + prior.tables[2].shape[1], 2 * WIDTH, dtype) for dtype in (np.float32, np.float64))
+    return *prior.tables, np.zeros(parts) + boosts, *scratch
+
+
+def aligned_zeros(rows: int, columns: int, dtype: Any) -> Array:
+    """Starting on a cache line, without which every vector load would touch two."""
+    spare = np.zeros(rows * columns + 64, dtype)
+    return spare[-spare.ctypes.data % 64 // spare.itemsize :][: rows * columns].reshape(rows, columns)

@@ -1,0 +1,165 @@
+"""A search for the modes that single-coordinate moves cannot enter. It uses the data alone, and no random numbers.
+
+Take two columns of correlation 0.99 with opposite effects, under a sparse prior. Neither is worth adding alone, so
+neither coordinate ascent nor Gibbs sampling enters the mode, and annealing only hides it. The search climbs among the
+supports of a `surrogate`, by whole `groups` and by rival explanations of each member. What it hands on are starts
+for the fitted methods, and exchanges of columns, which the samplers offer their chains as moves.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from vireg.methods.search import groups
+from vireg.methods.search.neighbours import CLOSE, NEAR, neighbours, working_set
+from vireg.methods.search.surrogate import Support, Surrogate, TwoScales
+from vireg.methods.shared import shared
+from vireg.model.arrays import Array
+from vireg.model.problem import Problem
+
+ROUNDS = 6  # of trying every change to the best support
+MOST_WORK = 3e8  # numbers updated in climbing, about a second; only supports in the hundreds reach it
+LARGEST_EXCHANGE = 16  # columns: a chain is unlikely to accept a larger move
+MOST_EXCHANGED = 256  # columns over all exchanges, which then cost a chain less than a sweep does
+MOST_SUPPORTS = 64
+
+
+class Exchange(NamedTuple):
+    """From the best support to another local optimum."""
+
+    leaving: Array
+    entering: Array
+
+
+@dataclass(frozen=True)
+class Modes:
+    supports: list[Array]  # local optima, the heaviest first
+    states: list[tuple[Array, Array]]  # for each, the columns where β differs from `background`, and its values there
+    background: Array
+    exchanges: list[Exchange]
+    scales: TwoScales
+    columns: int  # that were searched together
+
+    def state(self, index: int) -> Array:
+        state, (columns, values) = self.background.copy(), self.states[index]
+        state[columns] = values
+        return state
+
+    @property
+    def account(self) -> str:
+        p = len(self.background)
+        scope = f"all {p:,} columns" if self.columns == p else f"the likeliest {self.columns:,} of {p:,} columns"
+        return f"hidden modes were sought in {scope}: as pairs, as groups, from the top down and as rivals"
+
+
+@shared
+def modes(problem: Problem) -> Modes:
+    scales = TwoScales.of(problem.prior, float(problem.d.mean()) or 1.0)
+    columns, background = working_set(problem, scales)
+    precision = problem.coupling.square(columns)
+    np.fill_diagonal(precision, problem.d[columns] + 1 / scales.wide)
+    field = problem.h - problem.coupling @ background - problem.d * background
+    climber = _Climber(Surrogate(precision, field[columns], scales), *neighbours(problem).within(columns))
+    best, others = climber.explore()
+    heavy = [best, *(other for other in others if other.log_weight > best.log_weight - groups.NEGLIGIBLE)]
+    heavy = heavy[:MOST_SUPPORTS]
+    return Modes(
+        [np.sort(columns[optimum.members]) for optimum in heavy],
+        [(columns[optimum.members], scales.centre + optimum.mean) for optimum in heavy],
+        background,
+        [Exchange(columns[leaving], columns[entering]) for leaving, entering in _exchanges(best, others, precision)],
+        scales,
+        len(columns),
+    )
+
+
+class _Optimum(NamedTuple):
+    members: Array
+    mean: Array
+    log_weight: float
+
+
+class _Climber:
+    def __init__(self, model: Surrogate, blocks: Array, closeness: Array) -> None:
+        """`blocks` are neighbourhoods, and `closeness` is each column's largest correlation."""
+        self.model, self.blocks, self.closeness, self.work = model, blocks, closeness, 0.0
+
+    def explore(self) -> tuple[_Optimum, list[_Optimum]]:
+        """The best support, and the local optima that lie one change away from it, heaviest first."""
+        starts = [self.climb(self.model.support(members)) for members in (groups.from_the_top(self.model), ())]
+        best = max(starts, key=lambda support: support.log_weight)
+        known = [group for start in starts for group in groups.tied(start)]
+        for _ in range(ROUNDS):
+            best = first = self.model.support(best.members)  # anew, to shed the updates' rounding
+            others = {start.key: _kept(start) for start in starts}
+            for group in [*known, *groups.pairs(best), *groups.neighbourhoods(best, self.blocks)]:
+                if not best.key.issuperset(group.tolist()) and self.work < MOST_WORK:
+                    best = _better(best, self.with_group(best, group), others)
+            for rival in self.rivals(best):
+                best = _better(best, rival, others)
+            if best is first:
+                break
+        for group in groups.tied(best):  # even if it has no rival, chains need a move along its ridge
+            rest = self.model.support(best.key - set(group.tolist())) if len(group) <= LARGEST_EXCHANGE else best
+            others.setdefault(rest.key, _kept(rest)._replace(log_weight=-np.inf))
+        others.pop(best.key, None)
+        return _kept(best), sorted(others.values(), key=lambda optimum: -optimum.log_weight)
+
+    def climb(self, support: Support, banned: int | None = None) -> Support:
+        """Drop or add single columns while that gains."""
+        for _ in range(2 * len(support.s) + 10):
+            self.work += support.slopes.size + 10_000
+            inside, outside = support.inside_gains(), support.outside_gains()
+            if banned is not None:
+                outside[banned] = -np.inf
+            if self.work > 2 * MOST_WORK:
+                break
+            if inside.min(initial=0) < -1e-6:
+                support = support.dropping(int(inside.argmin()))
+            elif outside.max() > 1e-6:
+                support = support.adding(int(outside.argmax()))
+            else:
+                break
+        return support
+
+    def with_group(self, support: Support, group: Array) -> Support:
+        for column in set(group.tolist()) - support.key:
+            support = support.adding(column)
+        return self.climb(support)
+
+    def rivals(self, support: Support) -> Iterator[Support]:
+        """The best explanation without each member that is correlated with anything, such as a total's parts."""
+        tied = {column for group in groups.tied(support) for column in group.tolist()}
+        for place in np.argsort(-support.inside_gains(), kind="stable"):
+            member = int(support.members[place])
+            if (member in tied or self.closeness[member] >= NEAR) and self.work < MOST_WORK:
+                yield self.climb(support.dropping(place), member)
+
+
+def _kept(support: Support) -> _Optimum:
+    return _Optimum(support.members, support.mean, support.log_weight)
+
+
+def _better(best: Support, other: Support, others: dict[frozenset[int], _Optimum]) -> Support:
+    """The heavier of the two. The lighter joins `others`."""
+    if other.key != best.key and other.log_weight > best.log_weight + 1e-6:
+        best, other = other, best
+    others[other.key] = _kept(other)
+    return best
+
+
+def _exchanges(best: _Optimum, others: list[_Optimum], precision: Array) -> Iterator[Exchange]:
+    """Light optima count too, since chains may be caught in them. One column for its close neighbour is a swap."""
+    room = MOST_EXCHANGED
+    for other in others:
+        leaving, entering = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
+        size = len(leaving) + len(entering)
+        if len(leaving) == len(entering) == 1:
+            (i,), (j,) = leaving, entering
+            if precision[i, j] ** 2 >= CLOSE**2 * precision[i, i] * precision[j, j]:
+                continue
+        if 2 <= size <= min(LARGEST_EXCHANGE, room):
+            room -= size
+            yield Exchange(leaving, entering)

@@ -1,0 +1,133 @@
+"""The stand-in on which the search works: a spike and a normal slab, under which every support has a closed form.
+
+With P = J + I/τ², adding column j to a support S multiplies its weight by the gain
+
+    odds · (τ²s)^(−1/2) · exp(r²/2s),    s = P_jj − P_jS P_SS⁻¹ P_Sj,    r = h_j − P_jS P_SS⁻¹ h_S
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from vireg.model.arrays import Array
+from vireg.model.priors import Prior
+
+SHARPEST = 1e9  # d·τ² at most, so that updates of P⁻¹ keep some digits
+RESOLVED = 4.0  # a part of the prior stands out from the spike if d times its mean square distance is above this
+
+
+class TwoScales(NamedTuple):
+    """A prior in outline: its heaviest part as a spike, and those that the data can tell from it as a normal slab."""
+
+    centre: float
+    narrow: float  # the spike's variance
+    wide: float  # the slab's, τ²
+    penalty: float  # log(odds/τ)
+
+    @classmethod
+    def of(cls, prior: Prior, d: float) -> "TwoScales":
+        """`d` is a typical column's precision."""
+        weights, means, variances = _parts(prior.resolved(d))
+        centre = means[np.argmax(weights / np.sqrt(variances + 1 / d))]
+        squares = variances + (means - centre) ** 2
+        slab = d * squares >= min(RESOLVED, d * squares.max())
+        slab[squares.argmin()] = len(slab) == 1
+        spike = max(weights[~slab].sum(), 1e-3)
+        wide = max(np.average(squares[slab], weights=weights[slab]), 1e-9 / d)
+        density = np.sum(weights[slab] / np.sqrt(np.maximum(squares[slab], 1e-9 / d)))
+        narrow = weights[~slab] @ squares[~slab] / spike
+        return cls(float(centre), float(narrow), float(min(wide, SHARPEST / d)), float(np.log(density / spike)))
+
+    def gain(self, r: Array, s: Array) -> Array:
+        """In logs."""
+        s = np.maximum(s, 1 / self.wide)
+        return self.penalty + (r * r / s - np.log(s)) / 2
+
+
+class Surrogate(NamedTuple):
+    precision: Array  # P
+    h: Array
+    scales: TwoScales
+
+    def support(self, members: Iterable[int]) -> "Support":
+        members = np.array(sorted(members), int)
+        rows = self.precision[members]
+        covariance = np.linalg.inv(rows[:, members])
+        slopes, mean = covariance @ rows, covariance @ self.h[members]
+        fit = mean @ self.h[members] - np.linalg.slogdet(rows[:, members])[1]
+        r, s = self.h - mean @ rows, self.precision.diagonal() - np.einsum("kj,kj->j", slopes, rows)
+        return Support(self, members, len(members) * self.scales.penalty + fit / 2, mean, covariance, slopes, r, s)
+
+
+@dataclass(frozen=True)
+class Support:
+    """The regression on some columns. One column more or less costs a rank-one update."""
+
+    model: Surrogate
+    members: Array
+    log_weight: float
+    mean: Array
+    covariance: Array
+    slopes: Array  # P_SS⁻¹ P_S·, of every column on the members
+    r: Array
+    s: Array
+
+    @property
+    def key(self) -> frozenset[int]:
+        return frozenset(self.members.tolist())
+
+    def outside_gains(self) -> Array:
+        """Of adding each column; −∞ for the members."""
+        gains = self.model.scales.gain(self.r, self.s)
+        gains[self.members] = -np.inf
+        return gains
+
+    def inside_gains(self) -> Array:
+        """What each member adds to the others."""
+        s = 1 / np.maximum(self.covariance.diagonal(), 1e-300)
+        return self.model.scales.gain(self.mean * s, s)
+
+    def adding(self, column: int) -> "Support":
+        model, slope = self.model, self.slopes[:, column]
+        r, s = self.r[column], max(self.s[column], 1 / model.scales.wide)
+        rest = model.precision[column] - model.precision[column, self.members] @ self.slopes
+        direction = np.append(-slope, 1.0)
+        covariance, slopes = np.outer(direction, direction / s), np.outer(direction, rest / s)
+        covariance[:-1, :-1] += self.covariance
+        slopes[:-1] += self.slopes
+        return Support(
+            model,
+            np.append(self.members, column),
+            self.log_weight + float(model.scales.gain(r, s)),
+            np.append(self.mean, 0.0) + direction * (r / s),
+            covariance,
+            slopes,
+            self.r - rest * (r / s),
+            self.s - rest**2 / s,
+        )
+
+    def dropping(self, place: int) -> "Support":
+        """Without the member at this place in `members`."""
+        kept, row = np.arange(len(self.members)) != place, self.slopes[place]
+        variance = max(self.covariance[place, place], 1e-300)
+        link = self.covariance[kept, place] / variance
+        return replace(
+            self,
+            members=self.members[kept],
+            log_weight=self.log_weight - float(self.inside_gains()[place]),
+            mean=self.mean[kept] - link * self.mean[place],
+            covariance=self.covariance[kept][:, kept] - np.outer(link, link * variance),
+            slopes=self.slopes[kept] - np.outer(link, row),
+            r=self.r + row * (self.mean[place] / variance),
+            s=self.s + row**2 / variance,
+        )
+
+
+def _parts(prior: Prior) -> Array:
+    """Three rows: the weight, mean and variance of each atom and piece."""
+    pieces = [Prior(pieces=(piece,)).tilt(0.0, 0.0) for piece in prior.pieces]
+    atoms = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
+    log_weights, means, variances = np.array(atoms + [tilt[:3] for tilt in pieces], float).T
+    return np.array([np.maximum(np.exp(log_weights), 1e-300), means, variances])
