@@ -118,7 +118,8 @@ def _missed(proposal: Proposal) -> Missed | None:
     count = _chains(job, target)
     count = min(count, max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH))
     states = _first_states(walker, count)
-    sweeps, astray, rounds = FIRST_ROUND, count, []
+    sweeps, astray = FIRST_ROUND, count
+    rounds: list[_Round] = []
     while True:
         progress.report(f"checking the fit with {count} chains of {sweeps} sweeps")
         seen = _Round.run(walker, proposal, states, sweeps)

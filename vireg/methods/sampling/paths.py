@@ -49,12 +49,11 @@ class Moves:
         """For the search's exchanges, with scratch space for one thread."""
         if self.problem is None:
             return None
-        size = int(np.diff(self._blocks[0]).max(initial=0))
-        scratch = np.zeros((2, size, size + 2)), np.zeros(size * SCRATCH_ROWS * WIDTH)
-        return Jumps(*self._blocks, *modes(self.problem).scales[:3], *scratch)
+        tables, lanes = self._blocks.tables, self._blocks.lanes
+        return self._blocks._replace(tables=np.zeros_like(tables), lanes=np.zeros_like(lanes))
 
     @cached_property
-    def _blocks(self) -> tuple[Array, ...]:
+    def _blocks(self) -> Jumps:
         assert self.problem
         problem, exchanges = self.problem, modes(self.problem).exchanges
         sides = [side for exchange in exchanges for side in exchange]
@@ -67,7 +66,11 @@ class Moves:
         joint = joint.astype(np.int64)
         among = problem.coupling.square(joint) + np.diag(problem.d[joint])
         starts = np.cumsum([0, *map(len, sides)])[::2].copy()
-        return starts, members, entering, rows, problem.h[members], joint, among
+        size = int(np.diff(starts).max(initial=0))
+        scratch = np.zeros((2, size, size + 2)), np.zeros(size * SCRATCH_ROWS * WIDTH)
+        return Jumps(
+            starts, members, entering, rows, problem.h[members], joint, among, *modes(problem).scales[:3], *scratch
+        )
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ class Sampler:
         states of each group are kept.
         """
         dtype = self.precision(tolerance, len(times) - 1)[0]
-        kept, key = Reservoir(groups, keep, self.problem.p, dtype), self.job.rng.integers(2**63)
+        kept, key = Reservoir(groups, keep, self.problem.p, dtype), int(self.job.rng.integers(2**63))
 
         def collect(first: int, log_w: Array, delta: Array) -> None:
             if keep:

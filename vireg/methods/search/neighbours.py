@@ -41,7 +41,7 @@ def neighbours(problem: Problem) -> Neighbours:
 def working_set(problem: Problem, scales: TwoScales) -> tuple[Array, Array]:
     """The columns to search, and a state that is the spike's centre on them and mean field's estimate elsewhere.
 
-    They are those that gain most alone, the neighbours of the strongest, and those that gain most with their neighbours.
+    They are those that gain most alone or with their neighbours, and the neighbours of the strongest.
     """
     if problem.p <= LARGEST_SEARCH:
         return np.arange(problem.p), np.full(problem.p, scales.centre)

@@ -91,7 +91,7 @@ class Support:
 
     def adding(self, column: int) -> "Support":
         model, slope = self.model, self.slopes[:, column]
-        r, s = self.r[column], max(self.s[column], 1 / model.scales.wide)
+        r, s = self.r[column], np.maximum(self.s[column], 1 / model.scales.wide)
         rest = model.precision[column] - model.precision[column, self.members] @ self.slopes
         direction = np.append(-slope, 1.0)
         covariance, slopes = np.outer(direction, direction / s), np.outer(direction, rest / s)
