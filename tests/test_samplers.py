@@ -87,7 +87,7 @@ class TestHardProblems:
 
     def test_a_hidden_signal_is_unreliable(self, method):
         result = run(method, problems.draw("hidden").problem(), budget=200_000)
-        assert result.status == "unreliable" and "try" in result.note and not result.coefficients
+        assert result.status == "unreliable" and result.codes[0] == "few_chains" and not result.coefficients
 
     def test_summaries_of_a_multimodal_posterior(self, method):
         case = problems.draw("chain")
@@ -131,7 +131,7 @@ class TestHardProblems:
 
     def test_a_small_budget_is_imprecise_and_says_what_is_needed(self, method):
         result = run(method, coupled("dense", 30, f.uniform(), 1.0)[0], se=1e-9, budget=5000)
-        assert result.status == "imprecise" and "needs about" in result.note
+        assert result.status == "imprecise" and result.codes == ["budget"]
 
 
 RARE = {"kind": "spike_slab", "inclusion": 1e-4, "slab": {"kind": "normal", "sd": 10}}
@@ -181,7 +181,7 @@ def test_kept_states_follow_the_weights_across_chunks():
 
 def test_a_forced_start_from_an_uncertified_optimum_is_unreliable():
     result = run("ais", problems.draw("twins").problem(), start="nmf")
-    assert result.status == "unreliable" and "start: auto" in result.note
+    assert result.status == "unreliable" and result.codes == ["forced_start"]
 
 
 def test_a_forced_start_on_collinear_columns_is_right_or_unreliable():

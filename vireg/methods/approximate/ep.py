@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from vireg.methods.approximate.diagnostics import certified
 from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.ascent import Optimum
 from vireg.methods.result import Note, Result
 from vireg.methods.shared import shared
 from vireg.methods.summaries import tilted_summary
@@ -23,6 +24,7 @@ from vireg.model.problem import Problem
 
 TOLERANCE = 1e-4  # of the moments, in standard deviations; the value's error is of second order in it
 NEGLIGIBLE = 12.0  # nats under mean field's best optimum, from which another's mode cannot matter
+MOST_RIVALS = 2
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,18 @@ def ep(problem: Problem) -> Result:
     if fit.value < mean_field(problem).value - 0.01:
         text = "it lies under mean field's lower bound"
         return Result("unreliable", fit.value, notes=[Note("under_bound", text, "error")])
-    if any(rival.value > mean_field(problem).value - NEGLIGIBLE for rival in mean_field(problem).rivals):
-        text = "mean field has several optima of like height, and it can follow only one"
+    if not _stands_alone(mean_field(problem)):
+        text = "mean field has several optima, and it can follow only one"
         return Result("unreliable", fit.value, notes=[Note("several_optima", text, "error")])
     notes = (
         [] if certified(problem) else [Note("uncertified", "without the certificate it may have missed other modes")]
     )
     return Result("ok", fit.value, notes=notes, statistics=statistics, coefficients=coefficients)
+
+
+def _stands_alone(best: Optimum) -> bool:
+    """Where nearly every start finds another optimum, a still higher one is likely."""
+    return len(best.rivals) <= MOST_RIVALS and all(rival.value < best.value - NEGLIGIBLE for rival in best.rivals)
 
 
 @shared

@@ -28,9 +28,8 @@ STOPPED_SHORT = Note(
 def nmf(problem: Problem, checks: bool = True, oracle: bool = False) -> Result:
     """Without `checks`: one ascent, and no certificate or diagnostics. `oracle` adds a start from the truth."""
     best = mean_field(problem) if checks else replace(ascend(problem), start="the prior mean")
-    if oracle and problem.truth is not None:
-        informed = replace(ascend(problem, problem.truth, coupling=problem.coupling), start="the true coefficients")
-        best = _best([best, *best.rivals, informed])
+    if oracle:
+        best = _best([best, *best.rivals, *from_truth(problem)])
     notes = [] if best.converged else [STOPPED_SHORT]
     columns = {}
     if checks:
@@ -51,6 +50,14 @@ def mean_field(problem: Problem) -> Optimum:
         return ascend(problem, coupling=problem.coupling)
     starts = _starts(problem)
     return _best(replace(ascend(problem, start, order, problem.coupling), start=name) for name, start, order in starts)
+
+
+@shared
+def from_truth(problem: Problem) -> list[Optimum]:
+    """The optimum nearest the true coefficients, if they are known. Samplers check that they did not miss it."""
+    if problem.truth is None:
+        return []
+    return [replace(ascend(problem, problem.truth, coupling=problem.coupling), start="the true coefficients")]
 
 
 def _best(optima: Iterable[Optimum]) -> Optimum:

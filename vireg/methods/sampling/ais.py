@@ -15,8 +15,7 @@ import numpy as np
 from vireg import progress
 from vireg.compiled.lanes import WIDTH
 from vireg.methods.approximate.diagnostics import certified, extreme_eigenvalues
-from vireg.methods.approximate.nmf import mean_field
-from vireg.methods.ascent import ascend
+from vireg.methods.approximate.nmf import from_truth, mean_field
 from vireg.methods.result import Note, Result
 from vireg.methods.sampling import paths
 from vireg.methods.sampling.estimation import FEWEST_CHAINS, Plan, sample, to_result, under_bound
@@ -166,9 +165,7 @@ def _known_modes(sampler: Sampler, se: float) -> Array:
     An ELBO is weighed against the best ELBO and never against log Z, since both lack the same gap.
     """
     problem, best = sampler.problem, mean_field(sampler.problem)
-    optima = [best, *best.rivals][:MOST_CHECKED]
-    if problem.truth is not None:
-        optima.append(ascend(problem, problem.truth, coupling=problem.coupling))
+    optima = [best, *best.rivals[:MOST_CHECKED], *from_truth(problem)]
     thetas = [
         optimum.theta for optimum in optima if optimum.value >= best.value + math.log(se) - SLACK or optimum is best
     ]

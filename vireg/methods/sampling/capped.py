@@ -18,7 +18,7 @@ import numpy as np
 from vireg import progress
 from vireg.compiled.lanes import WIDTH
 from vireg.methods.approximate.ep import fitted
-from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.approximate.nmf import from_truth, mean_field
 from vireg.methods.result import SOUND, Result
 from vireg.methods.sampling import paths
 from vireg.methods.sampling.estimation import KEPT_NUMBERS, Missed, Plan, sample, to_result, under_bound
@@ -141,7 +141,9 @@ def _first_states(walker: Sampler, count: int) -> Array:
     """Annealed from the prior, but for a few from each optimum of mean field."""
     problem, best = walker.problem, mean_field(walker.problem)
     states = walker.advance(paths.prior_times(problem, ANNEALING), np.zeros((count, problem.p)))
-    thetas = np.repeat([optimum.theta for optimum in (best, *best.rivals)], 2, axis=0)[: count // 8]
+    thetas = np.repeat([optimum.theta for optimum in (*from_truth(problem), best, *best.rivals)], 2, axis=0)[
+        : count // 8
+    ]
     states[:: count // len(thetas)][: len(thetas)] = draw_tilted(walker.prior, thetas, problem.d, walker.job.rng)
     return states
 
