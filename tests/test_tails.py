@@ -149,3 +149,11 @@ def test_the_limit_takes_a_heavy_prior_but_no_heavy_signal():
     assert vireg.run(config | {"signal": 0.5}).limit[0] == pytest.approx(
         np.average(c[1:], weights=weights) - c[0], abs=1e-6
     )
+
+
+@pytest.mark.parametrize("method", ["nmf", "ep", "exact", "ais"])
+@pytest.mark.parametrize(("df", "sd"), [(2.5, 2.5**0.5), (1, math.inf)])
+def test_an_empty_column_keeps_the_whole_variance_of_its_prior(method, df, sd):
+    prior = f.spike_slab(0.5, f.student_t(df))
+    result = vireg.solve(observed([[1, 0], [2, 0]], [1, 3], prior), method)
+    assert result.coefficients["sd"] == pytest.approx([prior.tilt(7, 5).variance ** 0.5, sd], rel=1e-6)

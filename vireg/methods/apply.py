@@ -11,6 +11,7 @@ from vireg.errors import lacks_memory
 from vireg.methods.method import Late, Method
 from vireg.methods.result import SOUND, Note, Result, failed, skipped
 from vireg.methods.shared import timed
+from vireg.methods.tails import with_whole_tails
 from vireg.methods.units import in_given_units, in_standard_units
 from vireg.model.priors import Unresolved
 from vireg.model.problem import Problem, Setting
@@ -43,7 +44,7 @@ def apply(
     if result.status not in ("skipped", "failed") and not np.isfinite(result.value):
         result = failed("overflow", "the arithmetic overflowed; rescale the data or the prior")
     if method.needs_data and isinstance(subject, Problem):
-        result = _checked_for_rounding(subject, result)
+        result = _checked_for_rounding(subject, with_whole_tails(subject, result))
     return replace(result, seconds=work.seconds)
 
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array, Formula
 
 LARGEST_RANGE = 1000.0  # of a potential: beyond it, the square roots of its weights underflow
+MOST_NODES = 2048  # that a curve may become
 CLEARANCE = 1e-2  # of a node from 0, over the next node's distance: enough that single precision keeps it off 0
 
 
@@ -166,6 +167,50 @@ class Potential(Density):
         b, log_weights = _fine_rule(self.v, self.low, self.high, max(16, count // 2))
         x = 2 * (b - self.low) / (self.high - self.low) - 1
         return jacobi_matrix(x, log_weights - self._log_normaliser, count)
+
+
+def as_atoms(curve: Density, d: Any, theta: Any) -> Array:
+    """Values and log weights that give c to 1e-9 for tilts no sharper than these."""
+    middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
+    beyond = np.abs(theta - d * middle) * half - d * half**2 if np.any(theta) else 0.0
+    sharpness = max(np.max(d, initial=0) * half**2, np.max(beyond, initial=0), 2.0)
+    if (rule := _gauss_atoms(curve, 2 ** (math.ceil(2 * math.log2(sharpness)) / 2))) is None:
+        raise Unresolved(
+            "the data are too precise for this prior, or too far from its bulk: it would need over "
+            f"{MOST_NODES} quadrature nodes; use one built from uniform, normal or laplace parts"
+        )
+    return rule
+
+
+@lru_cache(maxsize=64)
+def _cached_rule(curve: Density, count: int) -> Array:
+    return np.array(curve.gauss_rule(count))
+
+
+@lru_cache(maxsize=256)
+def _gauss_atoms(curve: Density, sharpness: float) -> Array | None:
+    """The shortest Gauss rule that a longer one confirms, if there is one. Too few nodes would fail in silence."""
+    middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
+    theta = np.linspace(-2, 2, 41)[:, None] * sharpness
+
+    def probe(count: int) -> Array:
+        nodes, log_weights = _cached_rule(curve, count)
+        x = (nodes - middle) / half
+        heights = np.vstack([theta * x - sharpness * x**2 / 2, theta[10:31] * x]) + log_weights
+        return np.logaddexp.reduce(heights, axis=1)
+
+    def confirmed(count: int) -> bool:
+        return np.abs(probe(count) - probe(int(1.25 * count))).max() < 1e-9 + 1e-14 * sharpness
+
+    count = int(3.2 * math.sqrt(sharpness)) + 6
+    if count > MOST_NODES:
+        return None
+    while not confirmed(count):
+        # Long rules are dear, so ask the longest, which serves every sharpness, before building one after another.
+        if count > MOST_NODES / 4 and not confirmed(MOST_NODES):
+            return None
+        count = min(int(1.25 * count), MOST_NODES)
+    return _cached_rule(curve, count)
 
 
 def jacobi_matrix(x: Array, log_weights: Array, count: int) -> tuple[Array, Array]:

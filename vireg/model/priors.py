@@ -16,10 +16,8 @@ import numpy as np
 
 from vireg.compiled.windows import DEPTH, NODES, WEIGHTS, window
 from vireg.model.arrays import Array
-from vireg.model.densities import Density, Unresolved, off_zero
+from vireg.model.densities import Density, Unresolved, as_atoms, off_zero
 from vireg.model.tails import FINE, ScaleMixture
-
-MOST_NODES = 2048  # that a curve may become
 
 
 class Tilt(NamedTuple):
@@ -237,18 +235,7 @@ class Prior:
         """This prior with its curves as atoms and normals, which give c to 1e-9 for tilts no sharper than these."""
         if not self.curves:
             return self
-        atoms = [self.atoms]
-        for curve in self.light.curves:
-            middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
-            beyond = np.abs(theta - d * middle) * half - d * half**2 if np.any(theta) else 0.0
-            sharpness = max(np.max(d, initial=0) * half**2, np.max(beyond, initial=0), 2.0)
-            if (rule := _gauss_atoms(curve, 2 ** (math.ceil(2 * math.log2(sharpness)) / 2))) is None:
-                raise Unresolved(
-                    "the data are too precise for this prior, or too far from its bulk: it would need over "
-                    f"{MOST_NODES} quadrature nodes; use one built from uniform, normal or laplace parts"
-                )
-            atoms.append(rule)
-        merged = np.hstack(atoms)
+        merged = np.hstack([self.atoms, *(as_atoms(curve, d, theta) for curve in self.light.curves)])
         values, log_weights = merged[:, np.argsort(merged[0])].tolist()
         pieces = self.light.pieces + tuple(part.resolved(d, theta) for part in self.tails)
         return Prior(tuple(values), tuple(log_weights), pieces, (), self.curvature)
@@ -285,37 +272,6 @@ def _tanh_sinh(step: float = 1 / 12, reach: float = 4.0) -> tuple[Array, Array, 
 
 
 _TANH_SINH = _tanh_sinh()
-
-
-@lru_cache(maxsize=64)
-def _gauss_rule(curve: Density, count: int) -> Array:
-    return np.array(curve.gauss_rule(count))
-
-
-@lru_cache(maxsize=256)
-def _gauss_atoms(curve: Density, sharpness: float) -> Array | None:
-    """The shortest Gauss rule that a longer one confirms, if there is one. Too few nodes would fail in silence."""
-    middle, half = (curve.low + curve.high) / 2, (curve.high - curve.low) / 2
-    theta = np.linspace(-2, 2, 41)[:, None] * sharpness
-
-    def probe(count: int) -> Array:
-        nodes, log_weights = _gauss_rule(curve, count)
-        x = (nodes - middle) / half
-        heights = np.vstack([theta * x - sharpness * x**2 / 2, theta[10:31] * x]) + log_weights
-        return np.logaddexp.reduce(heights, axis=1)
-
-    def confirmed(count: int) -> bool:
-        return np.abs(probe(count) - probe(int(1.25 * count))).max() < 1e-9 + 1e-14 * sharpness
-
-    count = int(3.2 * math.sqrt(sharpness)) + 6
-    if count > MOST_NODES:
-        return None
-    while not confirmed(count):
-        # Long rules are dear, so ask the longest, which serves every sharpness, before building one after another.
-        if count > MOST_NODES / 4 and not confirmed(MOST_NODES):
-            return None
-        count = min(int(1.25 * count), MOST_NODES)
-    return _gauss_rule(curve, count)
 
 
 @lru_cache(maxsize=4096)
