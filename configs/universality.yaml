@@ -4,12 +4,12 @@
 
 design: gaussian
 prior: uniform
-p: 200
+p: 100
 n: 2*p
 sigma2: 0.25
 replicates: 10
 methods: [nmf, tap, ep, sis]
-sis: {se: 0.002}                          # well under EP's error
+sis: {se: 0.001}                          # about the size of EP's error
 
 sweep:
   design:                                 # each has columns of mean squared length 1

@@ -1,6 +1,6 @@
 """Reproduce the results of Mukherjee & Sen and of Qiu & Sen as tables and figures.
 
-    python scripts/reproduce.py [--replicates N] [--no-docs]
+    python scripts/reproduce.py [STUDY ...] [--replicates N] [--no-docs]
 
 Results files, tables (Markdown and LaTeX) and figures (PDF and PNG) go to build/papers/, and docs/papers.md and
 docs/figures/ are refreshed from them. A second call computes only what is missing; delete the folder to start afresh.
@@ -8,8 +8,6 @@ Everything is done by `vireg sweep`, `report` and `plot`, and the page shows tho
 """
 
 import argparse
-import os
-import platform
 import re
 import shlex
 import subprocess
@@ -21,15 +19,18 @@ from typing import NamedTuple
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[1]
-REPLICATES = 40
 LIMIT = "--columns gap_per_p,log_z_per_p,limit"
 TAP = "--columns gap_per_p,tap_abs_error_per_p"
+SELECTION = ",".join(
+    f"{law}_{name}" for name in ("coverage", "coverage_nonzero", "fdr") for law in ("nmf", "tap", "post")
+)
 
 
 class Study(NamedTuple):
     report: str  # options of `vireg report`
     figures: dict[str, str]  # options of `vireg plot`, by the figure's name
     tabled: bool = True  # whether the page shows the table, which it need not where a figure says the same
+    replicates: int = 40
 
 
 STUDIES = {
@@ -50,6 +51,20 @@ STUDIES = {
         "--columns replica_mse,replica_amp_mse,tap_mse",
         {"hard-phase": "--x n_per_p --y tap_mse,replica_mse,replica_amp_mse"},
         tabled=False,
+    ),
+    "phase-diagram": Study(
+        "--columns gap_per_p",
+        {"phase-diagram": "--x n_per_p --y sigma2 --color gap_per_p"},
+        tabled=False,
+        replicates=10,
+    ),
+    "universality": Study(
+        "--columns gap_per_p,tap_error_per_p,ep_error_per_p",
+        {"universality": "--x design --y tap_abs_error_per_p,ep_abs_error_per_p"},
+        replicates=20,
+    ),
+    "discoveries": Study(
+        f"--columns {SELECTION}", {"discoveries": f"--x n_per_p --y {SELECTION}"}, tabled=False, replicates=20
     ),
 }
 
@@ -73,16 +88,17 @@ def reproduce(name: str, folder: Path, replicates: int) -> None:
             vireg(folder, "plot", source, *options.split(), "-o", f"{figure}.{suffix}")
 
 
-def publish(folder: Path, docs: Path, replicates: int, provenance: str) -> None:
-    """Put each study's commands, table and figures between its two comments in the page."""
-    parts = {"provenance": provenance}
+def publish(folder: Path, docs: Path, done: dict[str, int]) -> None:
+    """Put the commands, table and figures of each study, done with so many replicates, between its two comments."""
+    parts = {}
     (docs / "figures").mkdir(exist_ok=True)
-    for name, study in STUDIES.items():
+    for name, replicates in done.items():
+        study = STUDIES[name]
         lines = [f"sweep configs/{name}.yaml --set replicates={replicates}", f"report {name}.h5 {study.report}"]
         lines += [f"plot {name}.h5 {options}" for options in study.figures.values()]
         commands = "\n".join(f"    vireg {line}".rstrip() for line in lines)
         for figure in study.figures:  # a palette makes the file a third of the size
-            image = Image.open(folder / f"{figure}.png").convert("RGB").quantize(64, Image.Quantize.MAXCOVERAGE)
+            image = Image.open(folder / f"{figure}.png").convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE)
             image.save(docs / "figures" / f"{figure}.png", optimize=True)
         images = " ".join(f'<img src="figures/{figure}.png" width="340" alt="{figure}">' for figure in study.figures)
         table = (folder / f"{name}.md").read_text(encoding="utf-8").strip() if study.tabled else ""
@@ -98,22 +114,23 @@ def publish(folder: Path, docs: Path, replicates: int, provenance: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--replicates", type=int, default=REPLICATES, help="of each setting (default: %(default)s)")
+    parser.add_argument("studies", nargs="*", metavar="STUDY", help=f"of {', '.join(STUDIES)} (default: all)")
+    parser.add_argument("--replicates", type=int, help="of each setting (default: 10 to 40, by study)")
     parser.add_argument("--no-docs", action="store_true", help="leave docs/ as it is")
     options = parser.parse_args()
+    if unknown := set(options.studies) - STUDIES.keys():
+        parser.error(f"there is no study {', '.join(unknown)}")
     folder = ROOT / "build" / "papers"
-    resumed = folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
+    wanted = {name: options.replicates or STUDIES[name].replicates for name in options.studies or STUDIES}
     start = time.perf_counter()
-    for name in STUDIES:
+    for name, replicates in wanted.items():
         print(f"\n{name} (at {time.perf_counter() - start:.0f} s)", file=sys.stderr)
-        reproduce(name, folder, options.replicates)
+        reproduce(name, folder, replicates)
     minutes = (time.perf_counter() - start) / 60
     print(f"\nThe tables and figures are in {folder}, after {minutes:.1f} minutes.", file=sys.stderr)
     if not options.no_docs:
-        timing = "" if resumed else f", in {minutes:.0f} minutes on {os.cpu_count()} {platform.machine()} cores"
-        provenance = f"This page was made with `--replicates {options.replicates}`{timing}."
-        publish(folder, ROOT / "docs", options.replicates, provenance)
+        publish(folder, ROOT / "docs", wanted)
 
 
 if __name__ == "__main__":

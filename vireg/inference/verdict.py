@@ -81,6 +81,7 @@ def contradicts_model(free_energy: float, n: int, p: int) -> bool:
     return bool(-2 * p * free_energy > 2 * n + 40 * (min(n, p) + 1))
 
 
+@np.errstate(invalid="ignore")  # an empty column may keep a prior of infinite variance
 def _faults(table: Mapping[str, Array]) -> dict[str, Array]:
     """Each coefficient's errors, in units of what is tolerated. Monte Carlo noise is not held against mean field."""
     wider = np.maximum(table["post_sd"], table["nmf_sd"])

@@ -25,6 +25,7 @@ def draw(page: Figure, groups: Groups, labels: Labels) -> list[str]:
     columns = groups.columns
     row = int(np.lexsort([-columns["p"], np.isnan(columns["log_z"]), np.isnan(columns.sound("nmf"))])[0])
     table = columns.coefficients(row)
+    table |= {name: np.where(np.isinf(sd), np.nan, sd) for name, sd in table.items() if name.endswith("_sd")}
     kinds = [kind for kind in TITLES if np.isfinite(table[f"post_{kind}"] + table[f"nmf_{kind}"]).any()]
     if "inclusion" in kinds and np.allclose([table["post_inclusion"], table["nmf_inclusion"]], 1):
         kinds.remove("inclusion")

@@ -87,7 +87,7 @@ def _normal(problem: Problem, root: Map, transposed: Map, rng: np.random.Generat
 def product_draws(problem: Problem, thetas: Array, ds: Array, rng: np.random.Generator, count: int) -> Array:
     """Of independent coefficients, each from the prior under its own tilt."""
     prior, states = problem.prior, np.empty((problem.p, count))
-    for part in np.array_split(np.arange(problem.p), 1 + problem.p // 256):
+    for part in np.array_split(np.arange(problem.p), 1 + problem.p // (4 if prior.tails else 256)):  # to bound memory
         theta, d = thetas[part], ds[part]
         cuts = [np.linspace(low, high, PANELS)[:, :, 0].T for low, high in prior.spans(theta[:, None], d[:, None])]
         points, weights = prior.rule(
