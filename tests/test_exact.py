@@ -294,4 +294,4 @@ def test_statistics_over_many_supports_equal_the_plane_or_are_left_out(monkeypat
 def test_a_matrix_that_rounding_made_indefinite_is_named(prior):
     data = Data.from_statistics(1e9 + np.array([[0, 40], [40, 0]]), np.ones(2), 10)
     result = solve("exact", Problem(Setting(prior, 1.0, 2, 10), data))
-    assert result.status == "skipped" and "indefinite" in result.note
+    assert (result.status, result.codes) == ("skipped", ["singular"])

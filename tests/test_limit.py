@@ -133,7 +133,7 @@ def test_the_best_of_several_optima_is_found():
 @pytest.mark.parametrize(("prior", "sigma2"), [(rademacher(), 0.1), (uniform(), 1e-4)])
 def test_tied_optimisers_give_a_value_and_no_statistics(prior, sigma2):
     result = solve(Anova(), prior, sigma2, np.zeros_like)
-    assert result.status == "ok" and "tie" in result.note
+    assert result.status == "ok" and "tied_optima" in result.codes
     assert np.isfinite(result.value) and not result.statistics and not result.coefficients
 
 
@@ -159,7 +159,7 @@ def test_notes_on_the_theorems_range():
 )
 def test_other_models_are_skipped(design, prior):
     result = solve(design, prior, 1.0)
-    assert result.status == "skipped" and result.note
+    assert (result.status, result.codes) == ("skipped", ["does_not_apply"])
 
 
 def test_the_cache_is_never_stale():

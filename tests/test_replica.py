@@ -39,7 +39,7 @@ def test_known_predictions(prior, alpha, sigma2, value, mse):
 def test_the_ends_of_the_hard_phase(ratio, hard):
     result = solve(rademacher(), 1 / ratio, 0.1)
     assert (result.columns["replica_amp_mse"] > result.columns["replica_mse"]) == hard
-    assert ("hard phase" in result.note) == hard
+    assert result.codes == (["hard_phase"] if hard else [])
 
 
 @pytest.mark.parametrize("sigma2", [1e-8, 1e-3, 1e4])
@@ -81,7 +81,7 @@ def test_at_tiny_noise_the_error_is_that_of_least_squares_on_the_support(prior, 
 
 def test_lost_digits_are_reported():
     result = solve(normal(0, 1000), 2, 1e-8)
-    assert result.status == "imprecise" and "good only to" in result.note
+    assert result.status == "imprecise" and result.codes == ["coarse_quadrature"]
 
 
 @pytest.mark.parametrize(
