@@ -40,11 +40,6 @@ BOUNDED = ok(5.0, columns={"gap_bound": 0.5})
         ({"ais": ok(5.0, 0.1), "sis": ok(13.0, 0.1)}, "sis", {"ais": "outdone"}),
         ({"ais": ok(5.0, 0.01), "sis": unreliable(10.0, 2.0)}, None, {"ais": "outdone", "sis": "in_doubt"}),
         ({"ais": ok(5.0, 0.01), "sis": unreliable(7.0, 0.1)}, "ais", {"sis": "in_doubt"}),
-        (
-            {"ais": ok(5.0, 0.01), "sis": unreliable(7.0, 0.1, "disagrees")},
-            None,
-            {"ais": "disputed", "sis": "disagrees"},
-        ),
         ({"ais": ok(5.0, 0.01), "sis": unreliable(50.0, 0.1, "rounding")}, "ais", {"sis": "rounding"}),
         ({"ais": ok(5.0, 0.0), "sis": ok(50.0, 0.1)}, "ais", {"sis": "differs_from_exact"}),  # an exact route
         ({"mine": ok(6.0), "exact": ok(5.0)}, "exact", {"mine": "over_exact"}),
@@ -93,7 +88,7 @@ def test_the_remedy_is_one_that_has_not_been_tried():
     assert "sis suits" in advice({"nmf": ok(1.0), "exact": skipped, "ais": unreliable(5.0)})
     assert "sis" not in advice({"nmf": ok(1.0), "ais": unreliable(5.0)}, p=10**5)
     assert advice({"nmf": ok(1.0)}, prior={"kind": "sphere"}).startswith("run with --set methods=nmf,exact (")
-    assert "ais" not in advice({"exact": skipped, "sis": unreliable(10.0, code="disagrees")})
+    assert "ais" not in advice({"exact": skipped, "sis": unreliable(10.0, code="annealed")})
     assert advice({"nmf": ok(1.0), "ais": unreliable(5.0, code="rounding")}) == ""
     tried = {name: skipped for name, method in METHODS.items() if method.suits}
     assert advice(tried | {"ais": unreliable(5.0), "sis": unreliable(6.0)}) == "try a larger sis.budget."

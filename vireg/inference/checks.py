@@ -141,8 +141,6 @@ def _between_estimates(panel: _Panel) -> Iterator[Refutation]:
         own, witness = panel.methods[name], panel.methods[other]
         heard = unsettled & ~panel.over_gap_bound(other) & ~witness.has("rounding")
         yield Refutation(name, heard & witness.sound & panel.apart(name, other), other, "disputed")
-        # Its chains passed their own checks, and it gave way only to another sampler's.
-        yield Refutation(name, heard & witness.has("disagrees") & panel.under(name, other), other, "disputed")
-        # Otherwise its standard error means nothing, and gives no slack.
+        # An unreliable witness's standard error means nothing, and gives no slack.
         slack = STANDARD_ERRORS * (np.nan_to_num(own.se) + rounding(panel.scales, own.value))
         yield Refutation(name, heard & (own.value + slack < witness.value - OVERSHOOT), other, "outdone")

@@ -8,7 +8,6 @@ from vireg.inference.answers import Answers
 from vireg.inference.table import METHODS
 from vireg.model.problem import Setting
 
-TRIED_WITHIN = ("unconfirmed", "disagrees")  # the methods that it uses were run as its check, and did not settle it
 REFUTED = ("under_bound", "over_bound", "differs_from_exact", "outdone")  # more of the same would err in the same way
 
 
@@ -17,13 +16,13 @@ def remedy(asked: Mapping[str, Answers], setting: Setting) -> str:
     if any(answers.has("rounding").all() for answers in asked.values()):
         return ""  # every method would lose as much, and the note has the remedy
     known = {name: answers for name, answers in asked.items() if name in METHODS}
-    within = {
-        used for name, answers in known.items() if answers.has(*TRIED_WITHIN).any() for used in METHODS[name].uses
-    }
+    tried = set(asked)
+    if any(answers.has("annealed").any() for answers in asked.values()):  # a method fell back on it
+        tried.add("ais")
     untried = [
         method
         for name, method in METHODS.items()
-        if method.suits and name not in {*asked, *within} and method.variant(setting).applies(setting) is True
+        if method.suits and name not in tried and method.variant(setting).applies(setting) is True
     ]
     if untried:
         useful = [name for name, answers in known.items() if answers.sound.any()]

@@ -40,7 +40,7 @@ def nmf(problem: Problem, checks: bool = True, oracle: bool = False) -> Result:
             notes.append(_uniqueness(best))
     statistics, coefficients = tilted_summary(problem, best.theta, problem.d)
     status: Status = "ok" if best.converged else "not_converged"
-    return Result(status, best.value, np.nan, notes, columns, statistics, coefficients)
+    return Result(status, best.value, np.nan, notes, columns, statistics, coefficients, tilts=(best.theta, problem.d))
 
 
 @shared
