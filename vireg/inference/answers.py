@@ -9,6 +9,8 @@ import numpy as np
 from vireg.methods.result import SEVERITIES, SOUND, Note, Result, as_text, gravest_first
 from vireg.model.arrays import Array
 
+ROUTE = "route_"  # begins the code of a note that names a route
+
 
 class Answers(NamedTuple):
     """Runs without the method have the status "", no notes, and NaN for each number."""
@@ -54,6 +56,12 @@ class Answers(NamedTuple):
     def is_exact(self) -> Array:
         """A method that chooses its route shows an exact one by a standard error of 0."""
         return (self.role == "exact") | ((self.role == "estimate") & (self.se == 0))
+
+    @property
+    def route(self) -> Array:
+        """Of a method that chooses one."""
+        codes = ([note.code for note in notes if note.code.startswith(ROUTE)] for notes in self.notes)
+        return objects(found[0].removeprefix(ROUTE) if found else "" for found in codes)
 
     def has(self, *codes: str) -> Array:
         return np.array([any(note.code in codes for note in notes) for notes in self.notes], bool)

@@ -8,13 +8,26 @@ from vireg.inference.misfit import with_misfit
 from vireg.methods.apply import apply
 from vireg.methods.approximate import EP, NMF, TAP
 from vireg.methods.asymptotic import LIMIT, REPLICA
-from vireg.methods.exact import EXACT
-from vireg.methods.method import Method
+from vireg.methods.exact import EXACT, SPHERE
+from vireg.methods.method import Late, Method, Option, on_sphere
 from vireg.methods.result import Result
-from vireg.methods.sampling import AIS, SIS
+from vireg.methods.sampling import AIS, OPTIONS, SIS, sampling_cost
 from vireg.model.problem import Problem, Setting
 
-METHODS: dict[str, Method] = {method.name: method for method in (NMF, TAP, EP, EXACT, AIS, SIS, LIMIT, REPLICA)}
+ROUTES = ("exact", "sis", "capped", "ais")
+AUTO = Method(
+    "auto",
+    Late("vireg.inference.auto:auto"),
+    role="estimate",
+    standard_units=True,
+    uses=("nmf", "ep", "exact", "ais", "sis"),
+    options=OPTIONS | {"route": Option(("any", "sampled", *ROUTES), "any")},
+    routes=ROUTES,
+    cost=sampling_cost,
+    suits="chooses among all the routes",
+    variants={on_sphere: SPHERE | {"run": Late("vireg.inference.auto:on_the_sphere")}},
+)
+METHODS: dict[str, Method] = {method.name: method for method in (NMF, TAP, EP, AUTO, EXACT, AIS, SIS, LIMIT, REPLICA)}
 
 
 def solve(

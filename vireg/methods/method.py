@@ -78,6 +78,7 @@ class Method:
     options: Mapping[str, Option] = field(default_factory=dict)
     columns: Sequence[str] = ()  # of `Result.columns`: those that tables have even where it did not run
     summaries: bool = True  # whether it gives `statistics` and `coefficients`
+    routes: Sequence[str] = ()  # if it chooses among several, it names its choice by a note with the code route_NAME
     applies: Callable[[Setting], bool | str] = product_prior  # True, or the reason why not
     weighted: bool = False  # whether it honours `Setting.shifts`; if not, it is skipped where there are some
     cost: Callable[[Setting], Cost] = field(default_factory=cost_of)

@@ -148,6 +148,8 @@ class Columns:
             self._add_text(f"{name}_note", answers and answers.note)
             self._add_text(f"{name}_codes", answers and np.array([_codes(notes) for notes in answers.notes], object))
             self._add(f"{name}_seconds", answers and answers.seconds)
+            if name in METHODS and METHODS[name].routes:
+                self._add_text(f"{name}_route", answers and answers.route)
             promised = METHODS[name].columns if name in METHODS else ()
             further = dict.fromkeys(promised) | (answers.columns if answers else {})
             for column, values in further.items():

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vireg.inference.answers import gravest
+from vireg.inference.answers import ROUTE, gravest
 from vireg.methods.result import as_text
 from vireg.report import summary
 from vireg.report.analysis import Analysis
@@ -108,8 +108,11 @@ class _Run:
         return "a lower bound; its optimum is certified unique" if certified else "a lower bound"
 
     def _sources(self) -> str:
-        used = Counter(method for method in self.columns["reference"] if method)
-        words = "exact" if set(used) == {"exact"} else f"by {' or '.join(used)}"
+        references = [(row, method) for row, method in enumerate(self.columns["reference"]) if method]
+        used = Counter(method for _, method in references)
+        routes = {method: self.columns.methods[method].route for method in used}
+        ways = Counter(routes[method][row] or method for row, method in references)
+        words = "exact" if set(ways) == {"exact"} else f"by {' or '.join(ways)}"
         judgement = self.columns.judgement
         agreeing = [name for name in judgement.candidates if name not in used and judgement.sound[name].all()]
         if agreeing:
@@ -156,7 +159,9 @@ class _Run:
             spare = settled and answers.gives_log_z and method not in self.columns["reference"]
             for status, count in Counter(answers.status[answers.status != ""]).items():
                 note = as_text(
-                    each for each in gravest(answers.notes[answers.status == status]) if each.code not in said
+                    each
+                    for each in gravest(answers.notes[answers.status == status])
+                    if each.code not in said and not each.code.startswith(ROUTE)
                 )
                 if (status == "ok" and not note) or (spare and status in ("skipped", "imprecise")):
                     continue

@@ -74,6 +74,21 @@ def _routes(problem: Problem) -> Iterator[Result]:
         )
 
 
+def exact_time(problem: Problem) -> float:
+    """Roughly the nanoseconds that `exact` takes; infinite where it has no route."""
+    prior, p, coupling = problem.prior, problem.p, problem.given_coupling
+    if prior.low == prior.high or is_uncoupled(problem):
+        return 0.0
+    if is_normal(prior):
+        rank = min(coupling.left.shape[1], p) if isinstance(coupling, LowRank) else p
+        return 0.02 * p * rank**2 if 2 * rank < p or p <= LARGEST_DENSE else math.inf
+    if isinstance(coupling, Anova) and problem.setting.shifts is None:
+        return 3e5 * p
+    if not is_gaussian_mixture(prior) or p > largest_enumerated(prior):
+        return math.inf
+    return (len(prior.values) + len(prior.pieces)) ** p * (50.0 * p if prior.pieces else 4.0)
+
+
 def largest_enumerated(prior: Prior) -> int:
     bits = SUPPORT_BITS if prior.pieces else STATE_BITS
     return int(bits / math.log2(max(len(prior.values) + len(prior.pieces), 2)))

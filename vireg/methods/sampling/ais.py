@@ -8,6 +8,7 @@ draw, the same sweeps bound L from above (Grosse, Ghahramani & Adams, arXiv:1511
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,15 +20,15 @@ from vireg.methods.approximate.nmf import from_truth, mean_field
 from vireg.methods.result import Note, Result
 from vireg.methods.sampling import paths
 from vireg.methods.sampling.estimation import FEWEST_CHAINS, Plan, sample, to_result, under_bound
-from vireg.methods.sampling.job import Job, sweep_time
+from vireg.methods.sampling.job import Job, Offer, sweep_time
 from vireg.methods.sampling.sampler import Batch, Sampler
 from vireg.methods.sampling.tilted import draw_tilted
-from vireg.methods.sampling.weights import Estimate, log_mean, spread
+from vireg.methods.sampling.weights import Estimate, estimate, log_mean, spread
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
 SPREAD = 0.4  # of the weights, that the pilot aims for: longer schedules gain next to nothing
-MOST_SWEEPS = 100_000
+USUAL_SWEEPS, MOST_SWEEPS = 500, 100_000  # from the prior
 EXPLORATION = 2e7  # coordinate updates that a run from the prior spends at least, in search of rare modes
 UNSEEN = 5.0  # nats above the usual weights, from which a chain is too rare for the run to have counted its like
 SLACK = 3.0  # nats by which the ELBOs of two optima may misjudge the ratio of their modes' masses
@@ -63,9 +64,31 @@ def ais(problem: Problem, rng: np.random.Generator, threads: int = 1, start: str
 
 
 def anneal(job: Job, start: str = "auto") -> Result:
-    problem, (path, schedule, forced) = job.problem, _choose_start(job, start)
-    sampler, bounds = Sampler(job, path), []
-    plan = _pilot(sampler, schedule, 1)
+    return _measure(*_prepare(job, start))
+
+
+def least_time(job: Job) -> float:
+    sweeps = 1 if certified(job.problem) else USUAL_SWEEPS
+    return FEWEST_CHAINS * sweeps * sweep_time(job.problem, job.problem.coupling)
+
+
+def offer(job: Job) -> Offer:
+    sampler, start, plan = _prepare(job, "auto")
+    pilot = estimate(plan.pilot)
+    chains = max(math.expm1(pilot.spread) / job.target(pilot.value) ** 2, plan.fewest, FEWEST_CHAINS)
+    time = math.inf if plan.resampled else chains * (len(plan.times) - 1) * sampler.sweep_time
+    return Offer(time, partial(_measure, sampler, start, plan))
+
+
+def _prepare(job: Job, start: str) -> tuple[Sampler, Start, Plan]:
+    chosen = _choose_start(job, start)
+    sampler = Sampler(job, chosen.path)
+    return sampler, chosen, _pilot(sampler, chosen.schedule, 1)
+
+
+def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
+    """Try longer schedules while the result is in doubt, as far as the budget goes."""
+    problem, (_, schedule, forced), bounds = sampler.problem, start, []
     while True:
         sweeps = len(plan.times) - 1
         if problem.truth is not None and problem.setting.well_specified and not forced:

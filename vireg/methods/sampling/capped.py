@@ -21,8 +21,8 @@ from vireg.methods.approximate.ep import fitted
 from vireg.methods.approximate.nmf import from_truth, mean_field
 from vireg.methods.result import SOUND, Result
 from vireg.methods.sampling import paths
-from vireg.methods.sampling.estimation import KEPT_NUMBERS, Missed, Plan, sample, to_result, under_bound
-from vireg.methods.sampling.job import Job
+from vireg.methods.sampling.estimation import GROUPS, KEPT_NUMBERS, Missed, Plan, sample, to_result, under_bound
+from vireg.methods.sampling.job import LEAST_TARGET, Job, Offer, factor_time, sweep_time
 from vireg.methods.sampling.posterior import FOLDS
 from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
 from vireg.methods.sampling.tilted import draw_tilted, log_partition
@@ -30,6 +30,7 @@ from vireg.methods.sampling.weights import estimate
 from vireg.model.arrays import Array
 
 FIT_TOLERANCE = 0.03  # of EP's moments; a closer fit makes no better proposal
+FIT_UPDATES = 20  # about so many
 PILOT_GROUPS, GROUP = 4, 128  # the pilot's chains, in groups large enough to resample
 STAGE_VARIANCE = 1.0  # of log w, after which chains are resampled
 CAP = math.log(30)  # above a stage's usual log weight, at least
@@ -47,14 +48,6 @@ PATIENCE = 64  # sweeps in a round, from which chains that stay away must become
 class Proposal:
     sampler: Sampler
     plan: Plan
-    variance: float  # of the estimate from one chain
-
-    def nanoseconds(self) -> float:
-        """That it would still take to reach the target, at best."""
-        job = self.sampler.job
-        target = job.target(estimate(self.plan.pilot).value)
-        sweeps = max(2 * self.variance / target**2, self.plan.fewest) + _chains(job, target) * 4 * ANNEALING
-        return sweeps * self.sampler.sweep_time
 
     def coverage(self, states: Array) -> Array:
         """ρ of each state."""
@@ -64,7 +57,16 @@ class Proposal:
         return np.exp(np.minimum(self.plan.caps[ends] - gains, 0).sum(1))
 
 
-def propose(job: Job) -> Proposal:
+def least_time(job: Job) -> float:
+    problem = job.problem
+    return FIT_UPDATES * factor_time(problem.p) + _check_time(job, job.se or LEAST_TARGET)
+
+
+def _check_time(job: Job, target: float) -> float:
+    return _chains(job, target) * (ANNEALING + 4 * FIRST_ROUND) * sweep_time(job.problem, job.problem.coupling)
+
+
+def offer(job: Job) -> Offer:
     """Fit the proposal, and let two pilots fix its stages and tell its variance."""
     problem = job.problem
     sampler = Sampler(job, paths.from_fit(problem, fitted(problem, FIT_TOLERANCE)))
@@ -72,11 +74,13 @@ def propose(job: Job) -> Proposal:
     states = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=often, keep=GROUP // 2).states
     caps, variance = _stages(_terms(sampler, states.reshape(-1, problem.p)))
     pilot = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w
-    fewest = 2 * math.exp(CAP) / job.target(estimate(pilot).value)  # so that no one chain moves the estimate much
-    return Proposal(sampler, Plan(ONE_SWEEP, pilot, caps, max(fewest, 32 * GROUP)), variance)
+    target = job.target(estimate(pilot).value)
+    fewest = max(2 * math.exp(CAP) / target, GROUPS * GROUP)  # so that no one chain moves the estimate much
+    time = max(2 * variance / target**2, fewest) * sampler.sweep_time + _check_time(job, target)
+    return Offer(time, partial(_measure, Proposal(sampler, Plan(ONE_SWEEP, pilot, caps, fewest))))
 
 
-def measure(proposal: Proposal) -> Result | None:
+def _measure(proposal: Proposal) -> Result | None:
     """None if the chains cannot vouch for the proposal."""
     sampler = proposal.sampler
     if (missed := _missed(proposal)) is None:

@@ -1,10 +1,13 @@
 """What a sampler is asked for, and what that may cost. Work is counted, never clocked, so a seed fixes the result."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from vireg.methods.approximate.nmf import mean_field
+from vireg.methods.result import Result
 from vireg.model.couplings import Coupling
 from vireg.model.problem import Problem
 
@@ -29,6 +32,18 @@ class Job:
     def sweeps(self, nanoseconds: float) -> int:
         """The budget, where a sweep of one chain takes so long."""
         return self.budget or int(min(DEFAULT_TIME / nanoseconds, MOST_SWEEPS))
+
+
+class Offer(NamedTuple):
+    """A route after its pilot."""
+
+    nanoseconds: float  # that it expects still to need for the target
+    run: Callable[[], Result | None]  # None if it turns out unable to vouch for any value
+
+
+def factor_time(p: int) -> float:
+    """The nanoseconds of one update of a Gaussian fit: a Cholesky factor and its inverse."""
+    return 0.015 * p**3 + 5 * p**2 + 1e5
 
 
 def sweep_time(problem: Problem, coupling: Coupling) -> float:

@@ -12,6 +12,7 @@ they miss. Where those chains do not mix, annealing takes over.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,12 @@ from vireg.methods.result import Note, Result
 from vireg.methods.sampling import capped, paths
 from vireg.methods.sampling.ais import anneal
 from vireg.methods.sampling.estimation import Plan, sample, to_result, under_bound
-from vireg.methods.sampling.job import Job
+from vireg.methods.sampling.job import Job, Offer, factor_time
 from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
 from vireg.methods.sampling.weights import spread
 from vireg.model.problem import Problem
 
+FIT_UPDATES = 8  # about so many under the certificate, with the sampler's own factor
 RESAMPLE_ABOVE = 2.0  # the weights' spread
 FEWEST_RESAMPLED = 8192  # chains, so that each group has enough to choose from
 ANNEALED = Note("annealed", "one Gaussian fit does not cover this posterior, so it was annealed from the prior", "info")
@@ -35,19 +37,31 @@ ANNEALED = Note("annealed", "one Gaussian fit does not cover this posterior, so 
 def sis(problem: Problem, rng: np.random.Generator, threads: int = 1, **goal: Any) -> Result:
     job = Job(problem, rng, threads, **goal)
     if certified(problem):
-        return from_one_fit(job)
-    if result := capped.measure(capped.propose(job)):
+        return _measure(*_pilot(job))
+    if result := capped.offer(job).run():
         return result
     result = anneal(job)
     return replace(result, notes=[*result.notes, ANNEALED], columns={})
 
 
-def from_one_fit(job: Job) -> Result:
-    """Sound only under the certificate."""
+def least_time(job: Job) -> float:
+    return FIT_UPDATES * factor_time(job.problem.p)
+
+
+def offer(job: Job) -> Offer:
+    """Sound only under the certificate, where nothing beats it once the fit is paid for."""
+    return Offer(0.0, partial(_measure, *_pilot(job)))
+
+
+def _pilot(job: Job) -> tuple[Sampler, Plan]:
     problem = job.problem
     sampler = Sampler(job, paths.from_fit(problem, propagate(problem)))
     plan = Plan(ONE_SWEEP, sampler.run(ONE_SWEEP, int(np.clip(4000 / problem.p, 4, 32))).log_w)
     if spread(plan.pilot) > RESAMPLE_ABOVE:
         plan = replace(plan, caps=np.where(np.arange(problem.p) % 2, np.inf, np.nan), fewest=FEWEST_RESAMPLED)
+    return sampler, plan
+
+
+def _measure(sampler: Sampler, plan: Plan) -> Result:
     outcome = sample(sampler, plan)
-    return to_result(sampler, outcome, outcome.estimate.doubt or under_bound(problem, outcome.estimate))
+    return to_result(sampler, outcome, outcome.estimate.doubt or under_bound(sampler.problem, outcome.estimate))

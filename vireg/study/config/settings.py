@@ -29,9 +29,7 @@ from vireg.study.syntax.document import Key
 from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
 from vireg.study.syntax.formulas import Expression
 
-SIMULATED_METHODS = ("nmf", "ais")
-OBSERVED_METHODS = ("nmf", "ep", "sis", "ais", "exact")
-SPHERE_METHODS = ("nmf", "tap", "exact")
+DEFAULT_METHODS, SPHERE_METHODS = ("nmf", "auto"), ("nmf", "tap", "auto")
 Reader = Callable[[DataSource, Path], Observed]
 
 
@@ -147,9 +145,9 @@ class Planner:
 
 
 def default_methods(config: Config) -> tuple[str, ...]:
-    if config.prior.kind == "sphere":
-        return SPHERE_METHODS
-    return OBSERVED_METHODS if config.data else SIMULATED_METHODS
+    """A method whose options are given is meant to run."""
+    usual = SPHERE_METHODS if config.prior.kind == "sphere" else DEFAULT_METHODS
+    return tuple(dict.fromkeys([*usual, *(name for name in METHODS if name in config.model_fields_set)]))
 
 
 def make_task(config: Config, method: str) -> Task:
