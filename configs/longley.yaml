@@ -7,6 +7,5 @@ data:
   standardize: true     # so each coefficient is in thousands of people per standard deviation
 sigma2: residual        # the least-squares estimate
 prior: {kind: spike_slab, inclusion: 0.5, slab: {kind: normal, sd: 3000}}
-methods: [nmf, exact]   # 64 models can be summed; without this line the samplers run too
 sweep:                  # `vireg sweep` ranks these priors by their evidence
   prior.inclusion: [0.2, 0.5, 0.95]

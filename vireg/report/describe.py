@@ -158,11 +158,8 @@ class _Run:
         for method, answers in self.columns.methods.items():
             spare = settled and answers.gives_log_z and method not in self.columns["reference"]
             for status, count in Counter(answers.status[answers.status != ""]).items():
-                note = as_text(
-                    each
-                    for each in gravest(answers.notes[answers.status == status])
-                    if each.code not in said and not each.code.startswith(ROUTE)
-                )
+                own = gravest(answers.notes[answers.status == status])
+                note = as_text(each for each in own if each.code not in said and not each.code.startswith(ROUTE))
                 if (status == "ok" and not note) or (spare and status in ("skipped", "imprecise")):
                     continue
                 share = f" in {count} of {len(self.columns)} runs" if count < len(self.columns) else ""
