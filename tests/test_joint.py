@@ -152,3 +152,27 @@ def test_a_predictive_interval_is_that_of_the_mixture():
     for end, level in ((found.low, 0.025), (found.high, 0.975)):
         mass = weights @ stats.norm.cdf(end, 7 + draws.states @ x.T, np.sqrt(np.outer(sigma2, 1 + leverage)))
         np.testing.assert_allclose(mass, level, atol=1e-5)
+
+
+def test_sampled_sets_and_intervals_match_the_exact_ones():
+    rng = np.random.default_rng(5)
+    x = blocks(rng, 60, [3, 4, 1], 0.97)
+    y = x @ [0.8, 0, 0, 0, 0.7, 0, 0, 0] + rng.standard_normal(60)
+    problem = vireg.problem(x, y, prior=spike(0.1), sigma2=1)
+    sampled = joint.with_answers(METHODS["ais"], problem, vireg.solve(problem, "ais"), rng)
+    held, law, _, _ = supports(x, y, 0.1)
+    found = members(sampled)
+    assert len(found) == 2
+    for each, coverage in zip(found, sampled.arrays["set_coverage"], strict=True):
+        assert coverage == pytest.approx(law @ held[:, each].any(1), abs=4 * 0.22 / 1000**0.5)
+
+
+def test_sampled_intervals_do_not_stop_at_a_curves_nodes():
+    truth = np.linspace(-0.5, 0.5, 20)
+    problem = vireg.problem(
+        np.eye(20), truth, prior={"kind": "beta", "a": 2, "b": 2, "low": -1, "high": 1}, sigma2=0.01
+    )
+    exact = answered(problem).coefficients
+    sampled = joint.with_answers(METHODS["ais"], problem, vireg.solve(problem, "ais"), np.random.default_rng(0))
+    errors = [(sampled.coefficients[end] - exact[end]) / exact["sd"] for end in ("low", "high")]
+    assert np.sqrt(np.mean(np.square(errors))) < 0.14  # 0.07 from the finer nodes, and the rest from sampling

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vireg.inference.draws import TAILS, compact, intervals, numbers_each, thinned
+from vireg.inference.draws import TAILS, compact, dense, intervals, numbers_each, thinned
 from vireg.inference.sets import credible_sets
 from vireg.methods.exact import is_normal
 from vireg.methods.method import Method, on_sphere
@@ -23,7 +23,7 @@ def with_answers(method: Method, problem: Problem, result: Result, rng: np.rando
     if result.status not in SOUND or (draws := result.draws or _exact_draws(method, problem, result, rng)) is None:
         return replace(result, draws=None)
     draws = compact(draws)
-    low, high = _intervals(result, _at_most(draws, USED, USED_NUMBERS, rng))
+    low, high = _intervals(problem, result, _at_most(draws, USED, USED_NUMBERS, rng), rng)
     inclusion = result.coefficients["inclusion"]
     sets = (
         credible_sets(problem.data, draws, inclusion, _prior_inclusion(problem, draws)) if inclusion.min() < 1 else []
@@ -57,12 +57,24 @@ def _at_most(draws: Draws, most: int, numbers: int, rng: np.random.Generator) ->
     return thinned(draws, _count(most, numbers, numbers_each(draws)), rng)
 
 
-def _intervals(result: Result, draws: Draws) -> Array:
+def _intervals(problem: Problem, result: Result, draws: Draws, rng: np.random.Generator) -> Array:
     from scipy.special import ndtri
 
     if draws.normal:
         return result.coefficients["mean"] + ndtri(TAILS)[:, None] * result.coefficients["sd"]
+    at_nodes = result.draws is not None and len(problem.prior.curves) > len(problem.prior.tails)
+    if at_nodes and not any(map(np.ptp, draws.unknowns.values())):
+        fitted = {name: values[0] for name, values in draws.unknowns.items()}
+        draws = _refined(problem.at(fitted) if fitted else problem, draws, rng)
     return intervals(draws)
+
+
+def _refined(problem: Problem, draws: Draws, rng: np.random.Generator) -> Draws:
+    """Samplers hold a curve at nodes about one sd apart. These draws lie on finer ones, but are not joint."""
+    from vireg.methods.sampling.posterior import redraw
+
+    theta = problem.h - (problem.coupling @ dense(draws.states).T.astype(float)).T
+    return replace(draws, states=redraw(problem, theta, rng))
 
 
 def _prior_inclusion(problem: Problem, draws: Draws) -> Array:

@@ -105,13 +105,13 @@ def _sums(problem: Problem, weights: Array, states: Array, rng: np.random.Genera
         bound = objective(problem, theta, tilt, problem.h - (problem.coupling @ tilt.mean.T).T)
         values["conditional_gap_per_p"] = (optimum.value - bound) / problem.p
         if problem.truth is not None or setting.statistics:
-            values |= integrands(_redraw(problem, theta, rng), b0, setting.positions, setting.statistics)
+            values |= integrands(redraw(problem, theta, rng), b0, setting.positions, setting.statistics)
         for name, value in values.items():
             sums[name] = sums.get(name, 0.0) + weights[part] @ value
     return sums
 
 
-def _redraw(problem: Problem, theta: Array, rng: np.random.Generator) -> Array:
+def redraw(problem: Problem, theta: Array, rng: np.random.Generator) -> Array:
     """Each coordinate from its conditional law. A curve's atoms are set close enough to stand for its quantiles."""
     try:
         prior = problem.prior.resolved(16 * np.maximum(problem.d, 16 / problem.prior.variance), theta)

@@ -36,8 +36,11 @@ def new_rows(training: Training, source: Any) -> NewRows:
     table = _table(training, source)
     names = _match(training, table)
     values = np.empty((len(table.frame), len(names)), order="F")
-    for j, (name, own) in enumerate(zip(training.inputs, names, strict=True)):
-        values[:, j] = _column(table, own, training.levels.get(name), imputed=bool(training.fills.size))
+    plain = _plain(training, table, names)
+    values[:, plain] = table.frame[[name for name, kept in zip(names, plain, strict=True) if kept]].to_numpy(float)
+    for j in np.flatnonzero(~plain | ~np.isfinite(values).all(axis=0)):
+        levels = training.levels.get(training.inputs[j])
+        values[:, j] = _column(table, names[j], levels, imputed=bool(training.fills.size))
     values = coding.indicators(values, training.inputs, training.levels, training.intercept)
     if (missing := np.isnan(values)).any():
         values = np.where(missing, training.fills, values)
@@ -93,6 +96,13 @@ def _match(training: Training, table: Table) -> list[str]:
     return [called[name] for name in training.inputs]
 
 
+def _plain(training: Training, table: Table, names: list[str]) -> Array:
+    """Which columns are numbers as they stand. Taking those all at once is far quicker."""
+    dtypes = table.frame.dtypes[names]
+    numeric = np.array([isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes])
+    return numeric & ~np.isin(training.inputs, list(training.levels)) & (not table.pedigree)
+
+
 def _column(table: Table, name: str, levels: list[str] | None, imputed: bool) -> Array:
     if levels is None:
         values = table.numbers(name, "file", "It held numbers in the training table.")
@@ -101,7 +111,9 @@ def _column(table: Table, name: str, levels: list[str] | None, imputed: bool) ->
         for code, level in enumerate(found):
             if level not in levels:
                 place = table.place(int(np.argmax(codes == code)), name)
-                raise InputError(f"{place}: the training table has no level `{level}`. It has {some(levels, 10)}.")
+                raise InputError(
+                    f"{place}: the training table has no level `{repr(level)[1:-1]}`. It has {some(levels, 10)}."
+                )
         known = np.array([*map(levels.index, found), np.nan])
         values = known[np.nan_to_num(codes, nan=-1).astype(int)]
     if not imputed and (missing := np.isnan(values)).any():
