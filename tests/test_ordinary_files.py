@@ -226,6 +226,24 @@ def test_the_second_table_may_have_a_layout_of_its_own(read, tmp_path):
     assert validate(DataSource, source.model_dump(mode="json", exclude_none=True)) == source
 
 
+@pytest.mark.parametrize("header", [True, False])
+def test_a_response_file_of_words_alone(read, tmp_path, header):
+    names = pd.DataFrame({"who": list("abcdef")})
+    responses = names.assign(status=np.where(Y > 1, "case", "control")).iloc[SHUFFLE]
+    keys = {} if header else {"response_file": {"file": str(tmp_path / "y.txt"), "header": False}}
+    assert read(names.assign(snp=SNP), responses, header, id="who", **keys).data.xty == pytest.approx([2])
+
+
+def test_a_header_that_only_the_second_table_has(tmp_path):
+    np.savetxt(tmp_path / "x.txt", SNP)
+    pd.DataFrame({"y": Y}).to_csv(tmp_path / "y.txt", index=False)
+    keys = {"file": "x.txt", "response": "y", "header": False}
+    with pytest.raises(InputError, match=r"`response_file: \{file: y.txt, header: true\}`"):
+        read_data(DataSource(response_file="y.txt", **keys), tmp_path)
+    observed = read_data(DataSource(response_file={"file": "y.txt", "header": True}, **keys), tmp_path)
+    assert observed.data.xty == pytest.approx([4])
+
+
 def test_pandas_running_out_of_memory_is_a_memory_error(read, monkeypatch):
     def exhausted(*_, **__):
         raise pd.errors.ParserError("Error tokenizing data. C error: out of memory")

@@ -113,6 +113,12 @@ def test_an_ld_table_with_a_column_of_names_anywhere_and_its_rows_in_any_order(r
     np.testing.assert_allclose(read_data(source, tmp_path).data.gram.dense(), read(assoc, x.corr()).data.gram.dense())
 
 
+def test_a_missing_n_is_asked_for_under_data(keys):
+    x, _, assoc = study()
+    with pytest.raises(InputError, match=r"data\.n: z-scores need `n`"):
+        vireg.problem_from_config({"data": keys(assoc, x.corr(), n=None), "prior": PRIOR, "sigma2": 1})
+
+
 def test_variants_without_a_score_or_correlations(read):
     x, _, assoc = study()
     assoc.loc[1, "Z"], ld = np.nan, x.assign(rs2=0).drop(columns="rs7").corr()

@@ -18,6 +18,7 @@ from vireg.model.arrays import Array
 from vireg.study import statistics
 from vireg.study.data import keys, regression
 from vireg.study.data.files import arrayfiles
+from vireg.study.data.files.delimited import TextKeys
 from vireg.study.data.files.matrices import read_matrix
 from vireg.study.data.keys import DataSource, File, Roles, Scores
 from vireg.study.data.observed import Binary, Observed, digest
@@ -110,7 +111,9 @@ def _from_files_of_tables(source: DataSource, folder: Path) -> Observed:
     else:
         if isinstance(second, str):
             second = source.model_copy(update={"file": second, "skip": 0, "sheet": None})
-        second = second.model_copy(update={"skip": source.response_skip or second.skip})
+        if source.response_skip:
+            rows = {*second.skipped, *TextKeys(skip=source.response_skip).skipped}
+            second = second.model_copy(update={"skip": tuple(rows)})
         with blamed_on("response_file", second.file):
             responses = open_table(second.path(folder), second, "y", wanted, source.ids, source.factors)
         responses.skip_key = "response_skip"

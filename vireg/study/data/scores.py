@@ -26,12 +26,15 @@ from vireg.study.data.files.tables import Table
 from vireg.study.data.keys import DataSource, File
 from vireg.study.data.observed import Observed, digest
 from vireg.study.data.training import Origin, Training
+from vireg.study.memory import require_memory
 from vireg.study.phrases import plural, some
 
 NOT_FOR_SCORES = ["response", "response_file", "response_skip", "event", "covariates", "factors", "impute"]
 ENTRY_ROUNDING = 1.5e-3  # a correlation kept to three decimals may differ by this much from its mirror image, or from 1
-OWN_SHRINKAGES = 1e-8 * 4.0 ** np.arange(12)  # up to 0.04, which covers three decimals and some missing genotypes
-UNNOTICED = 1e-6  # a shrinkage that is not worth a line
+OWN_SHRINKAGES = (1e-6, 8e-6, 4e-5, 2e-4, 0.001, 0.003, 0.01, 0.02, 0.04)  # the last covers some missing genotypes too
+EXCESS = 1e-4  # rounding may let p ≥ n columns explain this much more than all of y
+STRIP = 64  # rows that are checked at once, in the cache
+MATRICES = 4  # of p × p, that are held at once
 # With a panel, s = this × (1/n + 1/ld_n). On real genotypes that were split into a study and a panel, in three
 # proportions, the z-scores were likeliest under their true effects at 2 to 20, and from 10 on no allele seemed flipped.
 PANEL_PEOPLE = 10
@@ -77,7 +80,7 @@ def _check_keys(source: DataSource) -> None:
         "ld_n": "`same` if the correlations are of the study's own people, or else the size of the reference panel",
     }
     for key in (key for key in needs if getattr(source, key) is None):
-        raise InputError(f"z-scores need `{key}`: {needs[key]}.", key)
+        raise InputError(f"z-scores need `{key}`: {needs[key]}.", f"data.{key}")
 
 
 def _variants(table: Table, source: DataSource, n: int) -> Variants:
@@ -102,6 +105,7 @@ def _read_ld(file: File, folder: Path) -> tuple[Array, list[str] | None]:
         ld, names = matrices.from_arrays(path, missing=True)
     else:
         table = open_table(path, file, "x")
+        table.keys = None  # or a message would advise the `skip` of the z-scores' table
         if table.frame.shape[1] == len(table.frame) + 1:
             table.take_labels()
         (ld, names), labels = matrices.from_table(table), table.labels
@@ -167,53 +171,59 @@ def _among(variants: Variants, kept: Array) -> Variants:
 
 def _checked(ld: Array, places: Array, names: Array, account: list[str]) -> Array:
     """The correlations among these variants, exactly symmetric."""
-    ld = ld.take(places, 0).take(places, 1)
+    require_memory(8.0 * MATRICES * len(places) ** 2, f"checking {len(places):,} variables' correlations", "ld")
+    if not np.array_equal(places, np.arange(len(ld))):
+        ld = ld.take(places, 0).take(places, 1)
 
-    def refuse(faulty: Array, fault: str) -> None:
+    def refuse(faulty: Array, first: int, fault: str) -> None:
         if faulty.any():
-            i, j = np.unravel_index(faulty.argmax(), faulty.shape)
+            i, j = np.argwhere(faulty)[0] + (first, 0)
             raise InputError(f"the correlation of {names[i]} and {names[j]} is {ld[i, j]:g}{fault}", "ld")
 
-    refuse(np.isnan(ld), ". Fill it in, or `drop` one of them.")
-    refuse(np.diag(np.abs(ld.diagonal() - 1) > ENTRY_ROUNDING), ", not 1. Give correlations, not covariances.")
-    refuse(np.abs(ld) > 1 + ENTRY_ROUNDING, ", which no correlation can be.")
-    refuse(np.abs(ld - ld.T) > ENTRY_ROUNDING, ", and another number the other way round. Give the whole matrix.")
+    symmetric = np.empty(ld.shape)
+    for first in range(0, len(ld), STRIP):
+        rows, mirrored = ld[first : first + STRIP], ld[:, first : first + STRIP].T.copy()
+        own = np.eye(len(rows), len(ld), first, dtype=bool)
+        refuse(np.isnan(rows), first, ". Fill it in, or `drop` one of them.")
+        refuse(own & (np.abs(rows - 1) > ENTRY_ROUNDING), first, ", not 1. Give correlations, not covariances.")
+        refuse(np.abs(rows) > 1 + ENTRY_ROUNDING, first, ", which no correlation can be.")
+        refuse(np.abs(rows - mirrored) > ENTRY_ROUNDING, first, ", but not the other way round. Give the whole matrix.")
+        symmetric[first : first + STRIP] = (rows + mirrored) / 2
     if len(ld) >= 10 and ld.min() >= 0 and np.count_nonzero(ld) > ld.size / 2:
         account.append("Warning: no correlation in `ld` is negative. It must hold r, and not r².")
-    ld += ld.T
-    ld /= 2
-    np.fill_diagonal(ld, 1.0)
-    return ld
+    return symmetric
 
 
 def _with_own_ld(variants: Variants, ld: Array, n: int, account: list[str]) -> tuple[Variants, Data]:
     """A variant that looks flipped is kept, unless no data could give its z-score beside the others."""
     flipped = statistics.flipped(_regression(variants, ld, 0.0, n), noise=1.0)
-    share = _least_shrinkage(ld, _correlations(variants.z, n))
-    if flipped and share is None:
+    least = _least_shrinkage(ld, _correlations(variants.z, n))
+    if flipped and not least:
         account.append(
             f"Warning: left out {some(variants.names[flipped])}: the sign is so far against that of correlated "
             "columns that opposite effects cannot explain it. Correct the flipped allele, or check `ld_n`."
         )
         kept = np.delete(np.arange(len(ld)), flipped)
         variants, ld = _among(variants, kept), ld.take(kept, 0).take(kept, 1)
-        share = _least_shrinkage(ld, _correlations(variants.z, n))
+        least = _least_shrinkage(ld, _correlations(variants.z, n))
     elif flipped:
         account.append(statistics.flip_warning(variants.names[flipped]))
-    if share is None:
+    if not least:
         raise InputError(
             "no data could give both these z-scores and these correlations. Check `n`, and that both files count the "
             "same alleles of the same variants. If the correlations are of other people, give their number in `ld_n`.",
             "ld",
         )
-    if share > UNNOTICED:
+    share, explained = least
+    if share > OWN_SHRINKAGES[0]:
         account.append(f"Shrank the correlations by {share:.2g}, to make up for rounding.")
-    return variants, _regression(variants, ld, share, n)
+    return variants, replace(_regression(variants, ld, share, n), yty=n * max(explained, 1.0))
 
 
-def _least_shrinkage(ld: Array, r: Array) -> float | None:
-    """At which R is positive definite, and X explains no more than all of y, which shrinking may raise to 1/(1 − s)."""
-    return next((s for s in OWN_SHRINKAGES if (1 - s) * statistics.explained(_shrunk(ld, s), r) <= 1), None)
+def _least_shrinkage(ld: Array, r: Array) -> tuple[float, float] | None:
+    """At which R is positive definite and X explains no more than all of y; and the share that it then explains."""
+    tried = ((share, statistics.explained(_shrunk(ld, share), r)) for share in OWN_SHRINKAGES)
+    return next(((share, explained) for share, explained in tried if (1 - share) * explained <= 1 + EXCESS), None)
 
 
 def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list[str]) -> Data:

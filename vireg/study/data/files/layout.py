@@ -89,7 +89,11 @@ class Reading:
 def find_layout(path: Path, keys: TextKeys, wanted: Collection[str]) -> Layout:
     """`wanted` are names that the config mentions: a row that has one is the header."""
     source, sample = path.name, _sample(path, keys)
-    reading = _best_reading(sample, keys, source)
+    separators = [keys.separator] if keys.separator else SEPARATORS.values()
+    readings = [Reading(sample, separator, keys.skipped) for separator in separators]
+    if not any(reading.numeric for reading in readings):
+        return _layout_of_words(readings, sample, keys, wanted, source)
+    reading = _best_reading(readings, source)
     if reading.width > MAX_COLUMNS:
         raise InputError(f"{source} has over {MAX_COLUMNS:,} columns. Save it as .npz.", "file")
     at = None if keys.header is False else _find_header(reading, keys.header, wanted, source)
@@ -132,17 +136,29 @@ def _sample(path: Path, keys: TextKeys) -> list[str]:
     return sample
 
 
-def _best_reading(sample: list[str], keys: TextKeys, source: str) -> Reading:
-    separators = [keys.separator] if keys.separator else SEPARATORS.values()
-    readings = [Reading(sample, separator, keys.skipped) for separator in separators]
+def _layout_of_words(
+    readings: list[Reading], sample: list[str], keys: TextKeys, wanted: Collection[str], source: str
+) -> Layout:
+    """With no numbers to go by, as in ids beside `case` and `control`, rows must be even and the header known."""
+    names = {name.casefold() for name in wanted}
+    for reading in sorted(readings, key=lambda reading: -reading.width):
+        if len(reading.rows) > 1 and all(len(cells) == reading.width for _, cells in reading.rows):
+            number, first = reading.rows[0]
+            if keys.header is False:
+                return Layout(reading.separator, ".", reading.width, None, number - 1, [], max(map(len, sample)))
+            if keys.header or names & {name.casefold() for name in first}:
+                return Layout(reading.separator, ".", reading.width, first, number, [], max(map(len, sample)))
+    tried = ", ".join(delimited.describe(reading.separator) for reading in readings)
+    raise InputError(
+        f"{source} has no rows of numbers under any separator tried ({tried}); it begins "
+        f"{''.join(sample[:3]).strip()[:60]!r}. Set `separator`, or `skip` for a long preamble, or `header` for a "
+        "table of words alone.",
+        "separator",
+    )
+
+
+def _best_reading(readings: list[Reading], source: str) -> Reading:
     ranked = [(reading.faults(), reading) for reading in readings if reading.numeric]
-    if not ranked:
-        tried = ", ".join(map(delimited.describe, separators))
-        raise InputError(
-            f"{source} has no rows of numbers under any separator tried ({tried}); it begins "
-            f"{''.join(sample[:3]).strip()[:60]!r}. If it has some, set `separator`, or `skip` for a long preamble.",
-            "separator",
-        )
     least = min(faults for faults, _ in ranked)
     best, *rivals = [reading for faults, reading in ranked if faults == least]
     for rival in rivals:

@@ -93,7 +93,10 @@ class Table:
         if not self.named and not self.keys:
             hint = f"Columns without names are counted from 1, and called {some(self.frame.columns, 3)}."
         elif not self.named:
-            hint += " It was read as having no header: if it has one, set `header: true` or `separator`."
+            hint += " It was read as having no header: if it has one, set `header: true` or `separator`"
+            hint += (
+                "." if self.skip_key == "skip" else f", as in `response_file: {{file: {self.source}, header: true}}`."
+            )
         raise InputError(f"{self.source} has no column `{name}`. {hint}", key)
 
     def place(self, position: int, name: str) -> str:
