@@ -18,12 +18,12 @@ from vireg.inference.table import METHODS
 from vireg.inference.table import solve as solve_by_name
 from vireg.inference.together import judged
 from vireg.methods.result import Result
-from vireg.model.problem import Problem, Setting
+from vireg.model.problem import Problem
 from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
 from vireg.study.config import plugins, schema, settings
-from vireg.study.data import Observed, prepare, residual_variance
+from vireg.study.data import Observed, prepare
 from vireg.study.records import Run
 from vireg.study.store.stored import Stored
 from vireg.study.sweep import dry_run, execute
@@ -52,6 +52,7 @@ __all__ = [
 PathLike = str | os.PathLike[str]
 Config = PathLike | Mapping[str, Any]
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".dat", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".bed", ".npz")
 TWO_VALUES = "Warning: the response takes only two values, which a model with normal noise cannot describe."
 
 
@@ -64,22 +65,19 @@ def problem(
     x: "ArrayLike | DataFrame",
     y: "ArrayLike | str",
     *,
-    prior: str | Mapping[str, Any],
-    sigma2: float | str,
+    prior: str | Mapping[str, Any] = "sparse",
+    sigma2: float | str | Mapping[str, Any] | None = None,
     statistics: Mapping[str, str] | None = None,
     **keys: Any,
 ) -> AccountedProblem:
     """A regression on your own data. `y` may name a column of the DataFrame `x`; `keys` are those of `data:`."""
     with _naming_the_key():
-        given = {"prior": prior, "sigma2": sigma2, "statistics": statistics or {}}
-        config = fields.validate(schema.Config, configs.plain(given))
-        settings.check_statistics(config)
-        observed = prepare(x, y, **keys)
-    data = observed.data
-    variance = residual_variance(observed) if config.sigma2 == "residual" else config.sigma2
-    law = schema.build_prior(config.prior)
-    setting = Setting(law, variance, len(data.xty), data.n, statistics=dict(config.statistics))
-    return AccountedProblem(setting, data, account=_account(observed))
+        given = {"prior": prior, "statistics": statistics or {}} | ({} if sigma2 is None else {"sigma2": sigma2})
+        config = fields.validate(schema.Config, schema.with_defaults(configs.plain(given)))
+        standardize = keys.pop("standardize", schema.is_sparse(prior))
+        observed = prepare(x, y, standardize=standardize, **keys)
+        setting = settings.observed_setting(config, observed, bool(standardize))
+    return AccountedProblem(setting, observed.data, account=observed.account)
 
 
 def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> AccountedProblem:
@@ -172,9 +170,17 @@ def load(*files: PathLike, coefficients: bool = False) -> "DataFrame":
     return _frame(read(files), coefficients)
 
 
-def study(config: Config, overrides: Sequence[str] = (), p: str | None = None) -> configs.Study:
+def study(
+    config: Config, overrides: Sequence[str] = (), p: str | None = None, data: Mapping[str, Any] | None = None
+) -> configs.Study:
+    """`data` has keys of that section. A table stands for the config that has nothing else."""
     plugins.load_installed()
-    return configs.parse(config, overrides) if isinstance(config, Mapping) else configs.load(config, overrides, p)
+    if isinstance(config, Mapping):
+        return configs.parse(config, overrides)
+    suffix = Path(config).suffix.lower()
+    if suffix in TABLE_SUFFIXES or (data and suffix not in CONFIG_SUFFIXES):
+        return configs.of_table(config, data or {}, overrides)
+    return configs.load(config, overrides, p, data)
 
 
 def plan(config: Config, overrides: Sequence[str] = (), sweep: bool = False) -> list[Run]:

@@ -96,6 +96,7 @@ def main() -> None:
 
     \b
     To start:
+      vireg run table.csv --response y
       vireg example spiked > spiked.yaml
       vireg run spiked.yaml
     """
@@ -105,17 +106,28 @@ def main() -> None:
 
 
 @main.command()
-@config_argument
+@click.argument("config", metavar="CONFIG|TABLE", type=PATH)
+@click.option("--response", metavar="NAME", help="The table's column to explain.")
+@click.option("--response-file", metavar="FILE", help="A second table that holds the response.")
+@click.option("--id", metavar="A,B", multiple=True, help="Columns that name the rows, and join the two tables.")
+@click.option("--drop", metavar="A,B", multiple=True, help="Columns to leave out.")
+@click.option("--covariates", metavar="A,B", multiple=True, help="Columns to adjust for, under a flat prior.")
+@click.option("--factors", metavar="A,B", multiple=True, help="Columns that hold categories.")
+@click.option("--impute", type=click.Choice(["mean"], case_sensitive=False), help="Fill in missing predictors.")
 @out_option
 @set_option
 @jobs_option
 @plugin_option
-def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | None) -> None:
-    """Compute one setting and print its results."""
+def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | None, **given: Any) -> None:
+    """Analyse a table, or compute a config's one setting, and print the results.
+
+    A table needs no config: its model is `prior: sparse`, which has nothing to choose. --set changes any key.
+    """
     from vireg import api
     from vireg.report.describe import describe
 
-    study = api.study(config, overrides)
+    keys = {key: _names(value) if isinstance(value, tuple) else value for key, value in given.items() if value}
+    study = api.study(config, overrides, data=keys)
     runs, out = study.runs(sweep=False), out or api.default_results(config)
     if study.axes:
         say("Ignoring the `sweep:` section; `vireg sweep` runs it.")

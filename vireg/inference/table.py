@@ -1,9 +1,11 @@
 """Every method, by name. Whatever depends on the table reads it when used, so that a method can be added later."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from vireg.inference import unknowns
 from vireg.inference.misfit import with_misfit
 from vireg.methods.apply import apply
 from vireg.methods.approximate import EP, NMF, TAP
@@ -12,6 +14,7 @@ from vireg.methods.exact import EXACT, SPHERE
 from vireg.methods.method import Late, Method, Option, on_sphere
 from vireg.methods.result import Result
 from vireg.methods.sampling import AIS, OPTIONS, SIS, sampling_cost
+from vireg.methods.summaries import CDF
 from vireg.model.problem import Problem, Setting
 
 ROUTES = ("exact", "sis", "capped", "ais")
@@ -33,7 +36,10 @@ METHODS: dict[str, Method] = {method.name: method for method in (NMF, TAP, EP, A
 def solve(
     name: str, subject: Problem | Setting, rng: np.random.Generator | None = None, threads: int = 1, **options: Any
 ) -> Result:
-    result = apply(METHODS[name], subject, rng, threads, **options)
+    setting = subject.setting if isinstance(subject, Problem) else subject
+    method = unknowns.lifted(METHODS[name], setting) if setting.unknowns else METHODS[name]
+    result = apply(method, subject, rng, threads, **options)
+    result = replace(result, coefficients={key: part for key, part in result.coefficients.items() if key not in CDF})
     if isinstance(subject, Problem) and METHODS[name].role in ("exact", "estimate"):
         return with_misfit(subject, result)
     return result

@@ -23,6 +23,8 @@ PROBES = 2**22  # values of b at which a statistic is searched for jumps, over a
 FINEST = 2**15  # and for any one
 PANELS = 2**15  # even pieces into which the rules are cut besides, over all rules
 SELECTED = 0.5 + 1e-9  # the inclusion to exceed, which one of exactly ½ must not do by rounding
+# P(β < β₀) and P(β ≤ β₀). They stay among the coefficients until any mixture over hyperparameters is formed.
+CDF = ("<", "<=")
 _GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)  # of β₀, to see whether a statistic depends on it
 Summary = tuple[dict[str, float], dict[str, Array]]
 
@@ -91,6 +93,7 @@ def summarise(
     """From each coefficient's moments, and its averages of whichever `integrands` are at hand."""
     terms, coefficients = moment_terms(mean, variance, zero, truth)
     terms |= with_coverage(averages)
+    coefficients |= {name: averages[name] for name in CDF if name in averages}
     weights = np.ones(len(mean)) if weights is None else weights
     statistics = {name: float(np.sum(weights * term) / weights.sum()) for name, term in terms.items()}
     if truth is not None:
@@ -136,7 +139,7 @@ def integrands(b: Array, b0: Array, x: Array, statistics: Mapping[str, Formula])
 
 def with_coverage(averages: dict[str, Array]) -> dict[str, Array]:
     """Turn the averaged `integrands` into terms: the probabilities below β₀ become its coverage."""
-    terms = {name: value for name, value in averages.items() if name not in ("<", "<=")}
+    terms = {name: value for name, value in averages.items() if name not in CDF}
     if "<" in averages:
         terms["coverage"] = 1.0 * ((averages["<="] >= 0.025) & (averages["<"] <= 0.975))
     return terms

@@ -25,6 +25,10 @@ class Law(ABC):
     def log_density(self, z: float) -> float:
         return 0.0
 
+    def inside(self, z: float) -> float:
+        """z, moved off any boundary at which the gradient in z vanishes."""
+        return z
+
 
 @dataclass(frozen=True)
 class Positive(Law):
@@ -41,6 +45,9 @@ class Positive(Law):
 
     def value(self, z: float, unit: float) -> float:
         return unit * min(max(math.exp(z), self.least), self.most)
+
+    def inside(self, z: float) -> float:
+        return min(max(z, self.usual[0] - 1), self.usual[1] + 3)
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,9 @@ class Probability(Law):
     def value(self, z: float, unit: float) -> float:
         return math.sin(z) ** 2
 
+    def inside(self, z: float) -> float:
+        return min(max(math.asin(abs(math.sin(z))), self.usual[0]), self.usual[1])
+
 
 @dataclass(frozen=True)
 class Weight(Law):
@@ -75,6 +85,9 @@ class Weight(Law):
 
     def value(self, z: float, unit: float) -> float:
         return z * z
+
+    def inside(self, z: float) -> float:
+        return max(abs(z), self.usual[0])
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,11 @@ class Analysis:
         rows = rows[stored.asked[rows] == stored.asked[rows].max()]
         if len(set(stored.response[rows])) > 1:
             raise InputError("these runs have different responses. Give a config that describes one of them.")
+        if len(kinds := set(columns.kind[rows])) > 1:
+            raise InputError(
+                f"these runs have kinds of evidence that cannot be ranked together ({'; '.join(sorted(kinds))}). "
+                "Give a config that describes one of them."
+            )
         groups = Groups(columns)
         evidence = groups.means("log_evidence").mean[groups.of[rows]]
         analysis = Analysis(columns, int(rows[np.lexsort([columns["log_z_se"][rows], -evidence])[0]]))
@@ -113,7 +118,7 @@ class Analysis:
         assert training is not None, "it is stored with the draws"
         rows = new_rows(training, source)
         self.remarks += rows.account
-        mean, sigma2 = self.coefficients["post_mean"], self.columns["sigma2"][self.row]
+        mean, sigma2 = self.coefficients["post_mean"], self.columns.stored.scales.sigma2[self.row]
         found = prediction.predict(draws, mean, sigma2, rows.x, rows.offset, rows.leverage)
         return {"id": np.array(rows.ids, object)} | found._asdict()
 

@@ -9,11 +9,12 @@ from vireg.errors import InputError
 from vireg.inference.reference import Judgement
 from vireg.inference.remedy import remedy
 from vireg.inference.table import METHODS
+from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.methods.result import Note, gravest_first
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior, Sphere
 from vireg.model.problem import Setting
-from vireg.report.settings import differing_keys
+from vireg.report.settings import differing_keys, flat
 from vireg.study.phrases import suggest
 from vireg.study.store.stored import Stored
 
@@ -38,6 +39,10 @@ class Columns:
         self._add_settings()
         self.observed = self._each_setting(["data" in config for config, _ in stored.settings], bool)
         self.sphere = self._each_setting([config["prior"]["kind"] == "sphere" for config, _ in stored.settings], bool)
+        families = [config.get("unknowns", {"keys": [], "kind": "proper"}) for config, _ in stored.settings]
+        self.unknowns = list(dict.fromkeys(key for family in families for key in family["keys"]))
+        self.all_unknown = all(family["keys"] for family in families)  # then log Z is the log evidence throughout
+        self.kind = self._each_setting([family["kind"] for family in families])  # of evidence
         self.judgement = Judgement(stored.methods, stored.scales, product=~self.sphere)
         self.methods = self.judgement.methods
         # Every known method has its columns, empty if it was not asked for. A file may hold unknown ones too.
@@ -121,8 +126,13 @@ class Columns:
 
     def _add_settings(self) -> None:
         settings = self.stored.settings
-        for key, dtype in (("p", np.int64), ("n", np.int64), ("sigma2", float), ("seed", object)):
+        for key, dtype in (("p", np.int64), ("n", np.int64), ("seed", object)):
             self.values[key] = self._each_setting([config[key] for config, _ in settings], dtype)
+        noise = [config["sigma2"] for config, _ in settings]
+        known = all(isinstance(value, int | float) for value in noise)
+        self.values["sigma2"] = self._each_setting(
+            [flat("sigma2", value) for value in noise], float if known else object
+        )
         self.values["replicate"] = self.stored.replicate
         keys = differing_keys(settings)
         # A swept `ais` or `sis` section must not take the name of that method's value.
@@ -179,19 +189,27 @@ class Columns:
     def _add_statistics(self) -> None:
         given = {name: answers.statistics for name, answers in self.methods.items()}
         named = (name for statistics in given.values() for name in statistics if not name.endswith("_se"))
-        self.statistics = [name for name in dict.fromkeys([*STATISTICS, *named]) if name != CONDITIONAL_GAP]
-        value, se, _ = self.judgement.statistic(CONDITIONAL_GAP)
-        self._add(CONDITIONAL_GAP, value, se, ("nmf",) if "nmf" in given else ())
-        self._add(f"{CONDITIONAL_GAP}_se", se)
+        apart = (CONDITIONAL_GAP, CHOICE_COST, *self.unknowns)
+        self.statistics = [name for name in dict.fromkeys([*STATISTICS, *named]) if name not in apart]
+        for name in (CONDITIONAL_GAP, CHOICE_COST):
+            value, se, _ = self.judgement.statistic(name)
+            self._add(name, value, se, ("nmf",) if "nmf" in given else ())
+            self._add(f"{name}_se", se)
+        for key in self.unknowns:
+            self._add_sides(key, key)
         for place, statistic in enumerate(self.statistics):
             # An older file may have a statistic under a name that another column now has.
             taken = any(f"{source}_{statistic}" in self.values for source in ("post", *self.beside_posterior))
-            name = self.statistics[place] = f"{statistic}_statistic" if taken else statistic
-            value, se, _ = self.judgement.statistic(statistic)
-            self._add(f"post_{name}", value, se)
-            self._add(f"post_{name}_se", se)
-            for method in self.beside_posterior:
-                self._add(f"{method}_{name}", given.get(method, {}).get(statistic), needs=(method,))
+            self.statistics[place] = f"{statistic}_statistic" if taken else statistic
+            self._add_sides(self.statistics[place], statistic)
+
+    def _add_sides(self, name: str, statistic: str) -> None:
+        value, se, _ = self.judgement.statistic(statistic)
+        self._add(f"post_{name}", value, se)
+        self._add(f"post_{name}_se", se)
+        for method in self.beside_posterior:
+            answers = self.methods.get(method)
+            self._add(f"{method}_{name}", answers and answers.statistics.get(statistic), needs=(method,))
 
 
 def in_own_units(coefficients: dict[str, Array]) -> bool:

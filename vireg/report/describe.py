@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from vireg.inference.answers import ROUTE, gravest
+from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.methods.result import as_text
-from vireg.report import summary
+from vireg.report import hyperparameters, summary
 from vireg.report.analysis import Analysis
 from vireg.report.answer import answer
 from vireg.report.columns import Columns
@@ -34,7 +35,7 @@ def describe(stored: Stored, account: Sequence[str] = ()) -> str:
     lines = _aligned(run.lines())
     if len(stored) > 1 and "±" in lines:
         heading.append(f"± is the standard error over {len(stored)} replicates")
-    blocks = [wrap(" · ".join(heading))]
+    blocks = ["\n".join([wrap(" · ".join(heading)), *hyperparameters.model(stored.settings[0].config)])]
     if columns.observed.all():
         row = int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0])
         warnings = [wrap(line) for line in account if line.startswith("Warning:")]
@@ -73,10 +74,11 @@ class _Run:
         lines: list[Line] = []
         if self.has("nmf"):
             lines.append(("mean field (NMF)", self.value("nmf"), self._bound()))
+        name = "log evidence" if self.columns.unknowns else "log Z"
         if self.has("log_z"):
-            lines.append(("log Z", self.value("log_z"), self._sources()))
+            lines.append((name, self.value("log_z"), self._sources()))
         elif any(answers.role == "estimate" for answers in self.columns.methods.values()):
-            lines.append(("log Z", MISSING, "no method gave a value that can be trusted"))
+            lines.append((name, MISSING, "no method gave a value that can be trusted"))
         if self.has("gap"):
             lines.append(self._gap())
         elif self.has("gap_bound"):
@@ -88,7 +90,7 @@ class _Run:
             for method in self.columns.approximations
             if method != "nmf" and self.has(method)
         ]
-        if self.columns.observed.all() and self.has("log_evidence"):
+        if self.columns.observed.all() and self.has("log_evidence") and not self.columns.unknowns:
             naive = f"; mean field gives {self.value('nmf_log_evidence')}" if self.has("nmf") else ""
             lines.append(("log evidence", self.value("log_evidence"), f"compare priors by this, not log Z{naive}"))
         for method, finite in (("limit", "log_z_per_p"), ("replica", "free_energy")):
@@ -99,7 +101,7 @@ class _Run:
             lines.append(
                 ("Bayes error", self.value("replica_mse"), f"message passing reaches {self.value('replica_amp_mse')}")
             )
-        return lines + self._statistics()
+        return lines + self._unknowns() + self._statistics()
 
     def _bound(self) -> str:
         if self.columns.sphere.all():
@@ -123,23 +125,31 @@ class _Run:
 
     def _gap(self) -> Line:
         bound = f"; bound {self.brief('gap_bound')}" if self.has("gap_bound") else ""
-        return "gap", self.value("gap"), f"log Z − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
+        truth = "log evidence" if self.columns.unknowns else "log Z"
+        return "gap", self.value("gap"), f"{truth} − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
 
     def _approximation(self, method: str) -> Line:
         error, name = self.columns.error_name(method), method_label(method)
         remark = f"log Z − {name} = {self.value(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
         return name, self.value(method), remark if self.has(error) else ""
 
+    def _unknowns(self) -> list[Line]:
+        lines = [self._side_by_side(key, label(key)) for key in self.columns.unknowns]
+        if self.has(CHOICE_COST) and not self.columns.observed.all():  # there the verdict has it
+            lines.append((label(CHOICE_COST), self.value(CHOICE_COST), "nats of true evidence"))
+        return [line for line in lines if line[1] is not MISSING or line[2]]
+
     def _statistics(self) -> list[Line]:
-        lines = []
-        for statistic in summary.shown_statistics(self.groups):
-            sources = [
-                source for source in ("post", *self.columns.beside_posterior) if self.has(f"{source}_{statistic}")
-            ]
-            posterior = self.value(f"post_{statistic}") if "post" in sources else MISSING
-            others = ", ".join(f"{s} {self.brief(f'{s}_{statistic}', posterior)}" for s in sources if s != "post")
-            lines.append((f"posterior {statistic}", posterior, others))
-        return lines
+        return [self._side_by_side(name, f"posterior {name}") for name in summary.shown_statistics(self.groups)]
+
+    def _side_by_side(self, name: str, title: str) -> Line:
+        sources = [source for source in ("post", *self.columns.beside_posterior) if self.has(f"{source}_{name}")]
+        posterior = self.value(f"post_{name}") if "post" in sources else MISSING
+        return (
+            title,
+            posterior,
+            ", ".join(f"{s} {self.brief(f'{s}_{name}', posterior)}" for s in sources if s != "post"),
+        )
 
     def conditions(self) -> str:
         aims = {

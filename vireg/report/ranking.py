@@ -1,6 +1,7 @@
 """Models of the same y, ranked by their evidence, beside the ranking that mean field would have given.
 
-Only `log_evidence` can rank them: `log_z` is normalised by a constant that depends on the prior and on σ².
+Only `log_evidence` can rank them: `log_z` is normalised by a constant that depends on the prior and on σ². Nor can
+one kind of evidence be ranked against another, so each kind has a contest of its own.
 """
 
 from typing import NamedTuple
@@ -25,10 +26,16 @@ def contests(groups: Groups) -> Array:
     columns = groups.columns
     by_replicate = np.lexsort([columns["replicate"], groups.of])
     earliest = by_replicate[np.cumsum(groups.runs) - groups.runs]
-    contest = codes(columns.stored.response[earliest])
+    contest = codes(columns.stored.response[earliest], columns.kind[earliest])
     shaping = [key for key in groups.keys if key != "seed" and key.split(".")[0] not in columns.roles]
     distinct = np.unique(codes(contest, *map(groups.key, shaping)), return_index=True)[1]
     return np.where(np.bincount(contest[distinct])[contest] > 1, contest, -1)
+
+
+def mixed_kinds(groups: Groups) -> list[str]:
+    """The kinds of evidence, if some y was given models of more than one."""
+    responses, kinds = groups.columns.stored.response, groups.columns.kind
+    return list(dict.fromkeys(kinds)) if codes(responses, kinds).max() > codes(responses).max() else []
 
 
 def rank(groups: Groups, contest: Array, name: str) -> Ranking:

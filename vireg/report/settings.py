@@ -13,7 +13,7 @@ from vireg.model.arrays import Array
 from vireg.study.store.stored import Described
 
 N_FORMULA = "n_formula"  # a swept `n` as typed, which tells n = 2p from n = p² across values of p
-NOT_SETTING = {"methods", "replicates", "statistics"}
+NOT_SETTING = {"methods", "replicates", "statistics", "unknowns"}
 UNSAID = [("uniform", "low", -1), ("uniform", "high", 1), ("normal", "mean", 0)]
 PHRASES = {("gaussian", "entries"): "{} entries", ("spectrum", "eigenvalues"): "spectrum {}"}  # for a lone key
 LONGEST_KEY = 26  # characters
@@ -35,6 +35,7 @@ LABELS = {
     "a_norm": "‖A‖",
     "a_row_sum": "row sum",
     "nmf_optima": "optima",
+    "choice_cost": "cost of nmf's choice",
 }
 METHOD_LABELS = {
     "_per_p": "{}/p",
@@ -95,7 +96,7 @@ def differing_keys(settings: Sequence[Described]) -> dict[str, list[Any]]:
     if any(isinstance(value, str) for value in typed):
         keys[N_FORMULA] = [None if value is None else words(value) for value in typed]
     order = [key for key in keys if key not in ("p", "n")] + [key for key in ("p", "n") if key in keys]
-    return {key: [_flat(key, value) for value in keys[key]] for key in order}
+    return {key: [flat(key, value) for value in keys[key]] for key in order}
 
 
 def _look_up(setting: Described, key: str) -> Any:
@@ -107,7 +108,7 @@ def _look_up(setting: Described, key: str) -> Any:
     return value
 
 
-def _flat(key: str, value: Any) -> Any:
+def flat(key: str, value: Any) -> Any:
     if key.endswith("digest") and value:
         return value[:8]
     return words(value) if isinstance(value, dict | list) else value
@@ -136,7 +137,7 @@ def words(value: Any) -> str:
 def _details(section: dict[str, Any]) -> str:
     kind = section.get("kind", "")
     said = [
-        f"{key} {words(_flat(key, value))}"
+        f"{key} {words(flat(key, value))}"
         for key, value in section.items()
         if key != "kind" and value is not None and (kind, key, value) not in UNSAID
     ]
@@ -175,7 +176,7 @@ def caption(config: dict[str, Any], without: Sequence[str] = ()) -> list[str]:
     if kept.get("signal", "prior") != "prior":
         phrases.append(f"signal {words(kept['signal'])}")
     if "sigma2" in kept:
-        phrases.append(f"σ² = {kept['sigma2']:g}")
+        phrases.append(f"σ² = {noise:g}" if isinstance(noise := kept["sigma2"], int | float) else f"σ² {words(noise)}")
     if "true_sigma2" in kept and kept["true_sigma2"] != config["sigma2"]:
         phrases.append(f"true σ² = {kept['true_sigma2']:g}")
     phrases += [f"{key} = {kept[key]}" for key in ("p", "n", "seed") if kept.get(key)]

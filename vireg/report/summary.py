@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.model.arrays import Array
-from vireg.report import ranking
+from vireg.report import hyperparameters, ranking
 from vireg.report.columns import CONDITIONAL_GAP, CONDITIONS, Columns
 from vireg.report.formats import Column, Table, has_errors
 from vireg.report.groups import UNSOUND, Groups, Means, is_numeric
@@ -24,8 +25,8 @@ NO_YTY = "There is no log evidence, because the summary statistics came without 
 def headline(columns: Columns) -> list[str]:
     """The columns that a report shows unasked. On observed data log Z is left out, since it invites a wrong ranking."""
     others = [method for method in columns.approximations if method != "nmf"]
-    if columns.observed.all():
-        wanted = ["nmf_log_evidence", "log_evidence", "gap", *map(columns.error_name, others)]
+    if columns.observed.all() or columns.all_unknown:
+        wanted = ["nmf_log_evidence", "log_evidence", "gap", CHOICE_COST, *map(columns.error_name, others)]
     else:
         wanted = ["nmf_per_p", "log_z_per_p", "gap", "gap_per_p"]
         wanted += [f"{columns.error_name(method)}_per_p" for method in others]
@@ -88,10 +89,14 @@ def cautions(groups: Groups) -> list[str]:
         notes.append(f"The statistic {name} has had several formulas: {name} is the latest, and {name}[…] the others.")
     if columns.sphere.any() and columns.has("nmf"):
         notes.append("On the sphere, nmf is TAP without its Onsager correction: no proven bound at finite p.")
-    if (columns.observed & np.isnan(columns.stored.scales.yty) & np.isfinite(columns.stored.scales.baseline)).any():
+    if (
+        columns.observed & np.isnan(columns.stored.scales.yty) & np.isfinite(np.fmax(columns["log_z"], columns["nmf"]))
+    ).any():
         notes.append(NO_YTY)
-    if (ranking.contests(groups) >= 0).any() and not columns.observed.all():
+    if (ranking.contests(groups) >= 0).any() and not columns.observed.all() and not columns.all_unknown:
         notes.append(NOT_COMPARABLE)
+    if kinds := ranking.mixed_kinds(groups):
+        notes.append(hyperparameters.ranked_apart(kinds))
     return notes
 
 
@@ -108,7 +113,8 @@ class Summary:
         if names or rate:
             tables = [self._main(list(names) or [str(rate)]), *([self._rates(rate)] if rate else [])]
         else:
-            tables = [self._main(headline(self.columns)), *self._ranking(), *self._statistics(), *self._conditions()]
+            tables = [self._main(headline(self.columns)), *self._ranking(), *self._unknowns()]
+            tables += [*self._statistics(), *self._conditions()]
         notes = [
             *self.groups.troubles(),
             *self._remarks([*(names or headline(self.columns)), rate or ""]),
@@ -180,14 +186,26 @@ class Summary:
             notes.append("A winner's lead is under two standard errors, so its first place is not settled.")
         if np.isnan(true.rank[rows]).any():
             notes.append("A model without a sound log evidence is not ranked, and may be the best.")
-        if contests > 1:
+        keys = self.keys
+        if ranking.mixed_kinds(self.groups):
+            keys = [Column("kind", self.columns.kind[self.groups.first].tolist()), *keys]
+            notes.append("Ranks start again from 1 for each kind of evidence, and wherever y changes.")
+        elif contests > 1:
             notes.append("Ranks start again from 1 wherever y changes.")
         title = "Models of the same y, ranked by log evidence (in nats), beside mean field's own ranking"
-        return [Table(title, _take(self.keys, rows), _take(shown, rows), notes)]
+        return [Table(title, _take(keys, rows), _take(shown, rows), notes)]
+
+    def _unknowns(self) -> list[Table]:
+        title = "Unknown hyperparameters: the maximiser of the evidence where fitted, and otherwise the posterior mean"
+        return self._side_by_side(self.columns.unknowns, "unknown", title)
 
     def _statistics(self) -> list[Table]:
-        """A block of rows for each statistic, with the posterior and its approximations side by side."""
-        names, sources = shown_statistics(self.groups), ["post", *self.columns.beside_posterior]
+        title = "Posterior statistics, averaged over the coefficients"
+        return self._side_by_side(shown_statistics(self.groups), "statistic", title)
+
+    def _side_by_side(self, names: list[str], heading: str, title: str) -> list[Table]:
+        """A block of rows for each name, with the posterior and its approximations side by side."""
+        sources = ["post", *self.columns.beside_posterior]
         present = {
             (source, name): self.groups.means(f"{source}_{name}")
             for name in names
@@ -195,17 +213,17 @@ class Summary:
             if self.columns.has(f"{source}_{name}")
         }
         sources = [source for source in sources if any((source, name) in present for name in names)]
-        if not names:
+        if not present:
             return []
         size = len(self.groups)
         shown = []
         for source in sources:
             blocks = (self._cells(present[source, n]) if (source, n) in present else [MISSING] * size for n in names)
             shown.append(Column("posterior" if source == "post" else source, [c for block in blocks for c in block]))
-        which = Column("statistic", [name for name in names for _ in range(size)])
+        which = Column(heading, [name for name in names for _ in range(size)])
         notes = [MEANINGS[name] for name in names if name in MEANINGS]
         keys = _take(self.keys, np.tile(np.arange(size), len(names))) if size > 1 else []
-        return [Table("Posterior statistics, averaged over the coefficients", [which, *keys], shown, notes)]
+        return [Table(title, [which, *keys], shown, notes)]
 
     def _conditions(self) -> list[Table]:
         names = [*CONDITIONS, CONDITIONAL_GAP]

@@ -4,7 +4,7 @@ import math
 
 from vireg.inference.verdict import NEGLIGIBLE_GAP, Verdict, contradicts_model, judge
 from vireg.model.arrays import Array
-from vireg.report import formats
+from vireg.report import formats, hyperparameters
 from vireg.report.analysis import WORST
 from vireg.report.columns import Columns
 from vireg.study.phrases import plural, some
@@ -40,7 +40,7 @@ def verdict(columns: Columns, row: int) -> list[str]:
     sentences = [f"{opening}.", _evidence(found.gap, found.se), _coefficients(found, table["name"])]
     if found.grounds:
         sentences.insert(2, f"{found.grounds[0].upper()}{found.grounds[1:]}.")
-    paragraphs = [*_misfit(columns, row), " ".join(sentences)]
+    paragraphs = [*_misfit(columns, row), " ".join(sentences), *hyperparameters.choice(columns, row)]
     return list(map(formats.wrap, paragraphs))
 
 

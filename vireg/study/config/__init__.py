@@ -3,22 +3,25 @@
 import json
 import math
 import os
+import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from vireg.errors import InputError
 from vireg.inference.table import METHODS
-from vireg.study.config.schema import config_model
+from vireg.study.config.schema import Config, config_model
 from vireg.study.config.settings import Planner, Reader
-from vireg.study.data import read_data
+from vireg.study.data import DataSource, read_data
 from vireg.study.records import Run
 from vireg.study.syntax.document import Document, Key, parse_document, read_document
 from vireg.study.syntax.fields import DECIMAL, DIGITS, MAX_COUNT, Refusal, show, validate
 
 MAX_RUNS = 1_000_000
+OPTIONS = ("response", "response_file", "id", "drop", "covariates", "factors", "impute")  # of `vireg run`, for `data`
 NOT_SWEPT = {
     "methods": "List them all under `methods:`; they share each run's data.",
     "statistics": "List them all under `statistics:`; they share each run's data.",
@@ -42,6 +45,7 @@ class Study:
     folder: Path  # paths in the config are relative to this
     overrides: list[Edit]
     axes: list[Edit]
+    typed: bool = True  # whether the user wrote the config
 
     def runs(self, sweep: bool, here: bool = True, read: Reader = read_data) -> list[Run]:
         """The runs of the grid, or of the one setting outside `sweep:`.
@@ -90,15 +94,48 @@ class Study:
             message += f" (In the setting {point}.)"
         elif path not in self.document.lines and place == self.document.place(path) and path in only_swept:
             message = "is given only under `sweep:`. Use `vireg sweep`, or choose one value with --set KEY=VALUE."
-        return _error(place, path, message)
+        return _error(place, path, message) if self.typed else _as_options(_error(place, path, message))
 
 
-def load(path: str | os.PathLike[str], overrides: Sequence[str] = (), p: str | None = None) -> Study:
-    """Read a config. `overrides` are KEY=VALUE, as --set takes them, and `p` is a list with commas, as --p does."""
-    edits = [_override(text) for text in overrides]
+def load(
+    path: str | os.PathLike[str],
+    overrides: Sequence[str] = (),
+    p: str | None = None,
+    data: Mapping[str, Any] | None = None,
+) -> Study:
+    """Read a config. `overrides` are KEY=VALUE, as --set takes them, and `p` is a list with commas, as --p does.
+
+    `data` has keys of that section, from the options of the same names.
+    """
+    edits = [Edit(("data", key), [plain(value)], _option(key)) for key, value in (data or {}).items()]
+    edits += map(_override, overrides)
     if p is not None:
         edits.append(Edit(("sweep", "p"), [p.strip("[]").split(",")], f"--p {p}"))
     return _study(read_document(Path(path)), Path(path).parent, edits)
+
+
+def of_table(path: str | os.PathLike[str], data: Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:
+    """The config that names a table and says how to read it, and no more."""
+    document = Document(Path(path).name, plain({"data": {"file": path, **data}}), {})
+    return replace(_study(document, Path(), [_override(text) for text in overrides]), typed=False)
+
+
+def _option(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def _as_options(error: InputError) -> InputError:
+    """With no config, a remedy such as `impute: mean` must be given on the command line."""
+
+    def option(found: re.Match[str]) -> str:
+        key, value = found[1], found[2]
+        if key in OPTIONS:
+            return f"`{_option(key)} {(value or '').strip('[]').replace(', ', ',')}".rstrip() + "`"
+        if value and (key in DataSource.model_fields or key in Config.model_fields):
+            return f"`--set {shlex.quote(('data.' if key in DataSource.model_fields else '') + f'{key}={value}')}`"
+        return found[0]
+
+    return InputError(re.sub(r"`([a-z_0-9]+)(?:: ([^`]+))?`", option, str(error)), error.key)
 
 
 def parse(mapping: Mapping[str, Any], overrides: Sequence[str] = ()) -> Study:

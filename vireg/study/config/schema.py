@@ -1,10 +1,8 @@
-"""Every key of a config, and the prior that each section stands for. Designs are in `designs`.
+"""Every key of a config. Priors are in `priors`, and designs in `designs`.
 
 The checks here concern one section at a time. Those that join sections are in `settings`.
 """
 
-import inspect
-import math
 import re
 from functools import lru_cache
 from typing import Annotated, Any
@@ -16,99 +14,34 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     create_model,
+    model_validator,
 )
 
 from vireg.errors import InputError
 from vireg.inference.table import METHODS
 from vireg.methods.method import Option
 from vireg.model.families import PRIORS
+from vireg.study.config import priors
 from vireg.study.config.designs import DESIGN_KINDS, DesignSection, finite
+from vireg.study.config.models import UNKNOWN
+from vireg.study.config.priors import FIT, PRIOR_KINDS, SIZES, SPARSE, SPELL, Prior, PriorSection
 from vireg.study.data import DataSource
 from vireg.study.phrases import suggest
 from vireg.study.syntax import fields
-from vireg.study.syntax.fields import SPELLED, Count, Number, Positive, Section, Seed, choice, formula, of_kind
+from vireg.study.syntax.fields import SPELLED, Count, Number, Positive, Section, Seed, choice, dump, formula, of_kind
 from vireg.study.syntax.formulas import Expression
 
 # A statistic NAME becomes the columns post_NAME, nmf_NAME and so on, which must not be taken.
 TAKEN = "distance|mse|zeros|coverage|mean|sd|inclusion|status|note|seconds|optima|start|error|se|.*_se|.*_per_p"
-TAKEN += "|fdr|power|coverage_nonzero|log_evidence|per_p|gap|rank|codes|runs|.*_runs|sigma2"
-
-
-def dump(section: Section) -> dict[str, Any]:
-    """A section as JSON types, which validate to the same section."""
-    return section.model_dump(mode="json", exclude_none=True)
-
-
-# Priors. Their keys and defaults are those of the constructors in PRIORS.
-
-
-class PriorSection(Section):
-    kind: str
-
-
-@lru_cache(maxsize=256)
-def build_prior(section: PriorSection) -> Any:
-    def live(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return [live(item) for item in value]
-        return build_prior(value) if isinstance(value, PriorSection) else value
-
-    given = {key: live(value) for key, value in section if key != "kind" and value is not None}
-    return PRIORS[section.kind](**given)
-
-
-def _prior(value: Any) -> PriorSection:
-    section = of_kind(value, PRIOR_KINDS)
-    build_prior(section)  # the constructor has the last word
-    return section
-
-
-def _list(value: Any) -> Any:
-    if not isinstance(value, list):
-        raise fields.wrong(value, "a list", "Write it as [a, b].")
-    return value
-
-
-Prior = Annotated[PriorSection, PlainValidator(_prior), PlainSerializer(dump)]
-Numbers = Annotated[tuple[Number, ...], BeforeValidator(_list)]
-NOT_A_NUMBER: dict[str, Any] = {
-    "values": Numbers,
-    "weights": Numbers,
-    "slab": Prior,
-    "components": Annotated[tuple[Prior, ...], BeforeValidator(_list)],
-    "v": Annotated[Expression, PlainValidator(lambda value: formula(value, "b")), SPELLED],
-}
-
-
-def _bound(default: float) -> Any:
-    return lambda value: fields.bound(value, default)
-
-
-def _prior_section(kind: str) -> type[PriorSection]:
-    keys: dict[str, Any] = {}
-    for key, parameter in inspect.signature(PRIORS[kind]).parameters.items():
-        default = ... if parameter.default is parameter.empty else parameter.default
-        annotation = NOT_A_NUMBER.get(key, Number)
-        if key in ("low", "high"):
-            annotation = Annotated[float, PlainValidator(_bound(parameter.default))]
-        if isinstance(default, int | float):
-            default = float(default) if math.isfinite(default) else None
-        keys[key] = (annotation, default)
-    return create_model(kind, __base__=PriorSection, **keys)
-
-
-PRIOR_KINDS = {kind: _prior_section(kind) for kind in PRIORS}
-
-
-# The rest
+TAKEN += "|fdr|power|coverage_nonzero|sigma2|choice_cost|log_evidence|per_p|gap|rank|codes|runs|.*_runs|sigma2"
 
 
 def _signal(value: Any) -> PriorSection | Expression | str:
     word = value.strip().lower().replace("-", "_") if isinstance(value, str) else ""
     if word == "prior":
         return word
-    if isinstance(value, dict) or word in PRIORS:
-        return _prior(value)
+    if isinstance(value, dict) or word in PRIOR_KINDS:
+        return priors.part(value)
     if re.fullmatch("[a-z_]{3,}", word):
         raise InputError(f"must be a formula in x, `prior`, or another prior. {suggest(word, ['prior', *PRIORS])}")
     return finite(formula(value, "x"))
@@ -120,14 +53,26 @@ def _spell_signal(signal: PriorSection | Expression | str) -> Any:
     return dump(signal) if isinstance(signal, PriorSection) else signal
 
 
-def _sigma2(value: Any) -> float | str:
-    if isinstance(value, str) and value.lower().startswith("res"):
-        return choice(value, ["residual"])
-    return fields.positive(value)
+def _sigma2(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower().startswith(("res", "unk")):
+        return choice(value, ["residual", UNKNOWN])
+    given = priors.hyperparameter(value, SIZES)
+    return fields.positive(given) if isinstance(given, float) else given
+
+
+def with_defaults(keys: dict[str, Any]) -> dict[str, Any]:
+    """The model for observed data, where the keys leave it open."""
+    keys = {"prior": SPARSE} | keys
+    return {"sigma2": UNKNOWN if is_sparse(keys["prior"]) else FIT} | keys
+
+
+def is_sparse(prior: Any) -> bool:
+    """Whether a `prior`, as it was typed, is `sparse`."""
+    return str(prior.get("kind") if isinstance(prior, dict) else prior).strip().lower() == SPARSE
 
 
 def _methods(value: Any) -> tuple[str, ...]:
-    names = value.split(",") if isinstance(value, str) else _list(value)
+    names = value.split(",") if isinstance(value, str) else fields.listed(value)
     if not names:
         raise InputError(f"is empty. Choose from: {', '.join(METHODS)}.")
     return tuple(dict.fromkeys(choice(name, METHODS) for name in names))
@@ -157,12 +102,30 @@ class Config(Section):
     signal: Signal = None
     p: Count | None = None
     n: InP | None = None
-    sigma2: Annotated[Any, PlainValidator(_sigma2)] = None
+    sigma2: Annotated[Any, PlainValidator(_sigma2), SPELL] = None
     true_sigma2: Positive | None = None
     seed: Seed = 0
     replicates: Count = 1
     methods: Annotated[tuple[str, ...], BeforeValidator(_methods)] | None = None
     statistics: dict[StatisticName, Statistic] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _implied(cls, keys: Any) -> Any:
+        if "data" in keys or is_sparse(keys.get("prior")):
+            keys = with_defaults(keys)
+        if is_sparse(keys.get("prior")) and isinstance(keys.get("data"), dict):
+            keys["data"] = {"standardize": True} | keys["data"]
+        return keys
+
+    @model_validator(mode="after")
+    def _whole(self) -> "Config":
+        if self.prior.kind == SPARSE and self.sigma2 != UNKNOWN:
+            raise fields.Refusal(
+                "is integrated out under `prior: sparse`, the default for data. Remove it, or give a `prior` too.",
+                ("sigma2",),
+            )
+        return self
 
 
 def config_model() -> type[Config]:

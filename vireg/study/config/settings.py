@@ -10,23 +10,28 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from vireg.errors import InputError
 from vireg.inference.table import METHODS, revisions
+from vireg.inference.unknowns import REVISION as UNKNOWNS_REVISION
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
+from vireg.model.unknowns import Units
 from vireg.study.config import plugins
+from vireg.study.config.degenerate import check_noise
 from vireg.study.config.designs import LINE, DesignSection, Size
-from vireg.study.config.schema import Config, PriorSection, build_prior, dump
+from vireg.study.config.models import Model, build_model, build_signal, evaluate
+from vireg.study.config.priors import PriorSection, open_numbers, spell
+from vireg.study.config.schema import Config
 from vireg.study.data import DataSource, Observed, check_summary, read_matrix, residual_variance
 from vireg.study.memory import footprint, require_memory
 from vireg.study.records import Run, Task
 from vireg.study.syntax.document import Key
-from vireg.study.syntax.fields import MAX_COUNT, Refusal, path_of
+from vireg.study.syntax.fields import MAX_COUNT, Refusal, dump, path_of
 from vireg.study.syntax.formulas import Expression
 
 DEFAULT_METHODS, SPHERE_METHODS = ("nmf", "auto"), ("nmf", "tap", "auto")
@@ -41,6 +46,7 @@ class Planner:
         self.inputs: dict[Any, dict[str, Any]] = {}
         self._plugins = cache(plugins.packed)
         self.residuals: dict[str, float] = {}
+        self.checked: set[Any] = set()
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
 
     def runs(self, config: Config, swept: dict[str, Any], max_replicates: int) -> Iterator[Run]:
@@ -55,23 +61,23 @@ class Planner:
         if own := [part.fingerprint for part in parts if part.kind == "design"]:  # its code counts as a file's contents
             filled |= {"digest": digest(own, dump(config)["design"])[:16]}
         full = dump(config) | filled | {"methods": list(methods)}
-        memory, work = self._cost(config, methods, filled, data_bytes, entries)
-        check_statistics(config)
-        tasks = tuple(make_task(config, method) for method in methods)
+        setting = _setting(config, full)
+        if setting.unknowns:
+            full["unknowns"] = {"keys": setting.unknowns.keys, "kind": setting.unknowns.kind}
+        memory, work = self._cost(config, setting, methods, data_bytes, entries)
+        check_statistics(setting, observed=config.data is not None)
+        tasks = tuple(make_task(config, method, setting) for method in methods)
         # `residual` stands for itself, since its last digits may differ between machines.
-        problem = digest(shape(full), full["prior"], config.sigma2 if config.data else full["sigma2"], _response(full))
+        sigma2 = config.sigma2 if config.sigma2 == "residual" else full["sigma2"]
+        problem = digest(shape(full), full["prior"], sigma2, response := _response(full, config))
         for replicate in range(config.replicates):
-            response = inputs["data"].response_digest if config.data else digest(*_response(full), replicate)
-            yield Run(digest(problem, replicate), full, replicate, tasks, swept, inputs, response, memory, work, parts)
+            y = inputs["data"].response_digest if config.data else digest(*response, replicate)
+            yield Run(digest(problem, replicate), full, replicate, tasks, swept, inputs, y, memory, work, parts)
 
     def _observed(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
         for key in ("design", "signal", "p", "n", "true_sigma2"):
             if getattr(config, key) is not None:
                 raise Refusal("is for simulated data, and `data` takes its place. Remove one of the two.", (key,))
-        if config.sigma2 is None:
-            raise Refusal(
-                "is missing. Give the noise variance, or `residual` for its least-squares value.", ("sigma2",)
-            )
         assert config.data
         source, fitted = config.data.model_dump_json(), config.sigma2 == "residual"
         if source not in (self.residuals if fitted else self.inputs):
@@ -81,15 +87,18 @@ class Planner:
             if fitted:
                 with blame("sigma2"):
                     self.residuals[source] = residual_variance(observed)
-        inputs = self.inputs[source]
-        data, sigma2 = inputs["data"].data, self.residuals[source] if fitted else float(config.sigma2)
-        if inputs["data"].rounding:
-            variance = 1.0 if config.prior.kind == "sphere" else build_prior(config.prior).variance
+        observed = self.inputs[source]["data"]
+        data, p = observed.data, len(observed.data.xty)
+        sigma2 = self.residuals[source] if fitted else noise(config, p, data.n)
+        model = build_model(config.prior, sigma2, p, int(data.n), config.data.standardize)
+        if model.unknowns and (source, model) not in self.checked:
+            check_noise(model.unknowns, p, data.n, data)
+            self.checked.add((source, model))
+        if observed.rounding:
             with blame("data"):
-                inputs = {"data": check_summary(inputs["data"], sigma2, variance)}
-        p = len(data.xty)
-        filled = {"p": p, "n": int(data.n), "sigma2": sigma2, "digest": inputs["data"].digest[:16]}
-        return filled, inputs, *footprint(data)
+                observed = _checked_summary(observed, model)
+        filled = {"p": p, "n": int(data.n), "sigma2": spell(sigma2), "digest": observed.digest[:16]}
+        return filled, {"data": observed}, *footprint(data)
 
     def _simulated(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
         if config.design is None:
@@ -107,8 +116,11 @@ class Planner:
                 p, n = design.shape(*size)
                 self.sizes[asked] = p, n, design.memory(p, n), design.entries(p, n)
         p, n, data_bytes, entries = self.sizes[asked]
-        sigma2 = config.sigma2 or 1.0
-        filled = {"p": p, "n": n, "sigma2": sigma2, "true_sigma2": config.true_sigma2 or sigma2}
+        sigma2 = noise(config, p, n)
+        if unknowns := build_model(config.prior, sigma2, p, n).unknowns:
+            _require_truth(config, unknowns.keys)
+            check_noise(unknowns, p, n, None)
+        filled = {"p": p, "n": n, "sigma2": spell(sigma2), "true_sigma2": config.true_sigma2 or sigma2}
         filled |= {"signal": "prior"} if config.signal is None else {}
         filled |= {"digest": inputs["digest"]} if inputs else {}
         return filled, inputs, data_bytes, entries
@@ -124,14 +136,13 @@ class Planner:
         return {"design": design, "columns": matrix.shape[-1], "digest": digest(contents, matrix.shape, names)[:16]}
 
     def _cost(
-        self, config: Config, methods: tuple[str, ...], filled: dict[str, Any], held: int, entries: int
+        self, config: Config, setting: Setting, methods: tuple[str, ...], held: int, entries: int
     ) -> tuple[int, float]:
         """Peak bytes, and multiply-adds to within a factor of ten or so."""
         work = 1e7 * len(methods)
         if not (on_data := [method for method in methods if METHODS[method].needs_data]):
             return 0, work
-        p = filled["p"]
-        setting = Setting(build_prior(config.prior), filled["sigma2"], p, filled["n"])
+        p = setting.p
         variants = (METHODS[method].variant(setting) for method in on_data)
         costs = [method.cost(setting) for method in variants if method.applies(setting) is True]
         memory = int(held + max((cost.memory for cost in costs), default=0))
@@ -144,16 +155,46 @@ class Planner:
         return memory, work + products * (entries + 100.0 * p) + entries**1.5
 
 
+def noise(config: Config, p: int, n: int) -> Any:
+    """`sigma2`, with a formula worked out."""
+    if isinstance(config.sigma2, Expression):
+        return evaluate(config.sigma2, ("sigma2",), p, n)
+    return config.sigma2 or 1.0
+
+
+def _require_truth(config: Config, unknown: list[str]) -> None:
+    """Data are drawn from a model that has no unknowns."""
+    if config.signal in (None, "prior") and (unknown != ["sigma2"] or _uses_noise(config.prior)):
+        message = "is needed, since the prior is not fully known. Give the law or the formula of the true coefficients."
+        raise Refusal(message, ("signal",))
+    if config.true_sigma2 is None and "sigma2" in unknown:
+        raise Refusal("is needed, since σ² is unknown. Give the variance of the simulated noise.", ("true_sigma2",))
+
+
+def _uses_noise(prior: PriorSection) -> bool:
+    return any(isinstance(value, Expression) and "sigma2" in value.used for _, value in open_numbers(prior))
+
+
+def _checked_summary(observed: Observed, model: Model) -> Observed:
+    """An unknown model is taken at the middle of what the data suggest."""
+    prior, sigma2, unknowns = model
+    if unknowns:
+        data = observed.data
+        prior, sigma2 = unknowns.member(unknowns.values(unknowns.starts(1, data)[0], Units.of(data)), data)
+    return check_summary(observed, sigma2, prior.variance if isinstance(prior, Prior) else 1.0)
+
+
 def default_methods(config: Config) -> tuple[str, ...]:
     """A method whose options are given is meant to run."""
     usual = SPHERE_METHODS if config.prior.kind == "sphere" else DEFAULT_METHODS
     return tuple(dict.fromkeys([*usual, *(name for name in METHODS if name in config.model_fields_set)]))
 
 
-def make_task(config: Config, method: str) -> Task:
+def make_task(config: Config, method: str, setting: Setting) -> Task:
     options = getattr(config, method).model_dump(exclude_defaults=True) if METHODS[method].options else {}
     statistics = {name: formula.text for name, formula in config.statistics.items()}
-    return Task(digest(method, revisions(method), options, statistics), method, options, METHODS[method].role)
+    revision = [revisions(method), UNKNOWNS_REVISION, revisions("nmf")] if setting.unknowns else revisions(method)
+    return Task(digest(method, revision, options, statistics), method, options, METHODS[method].role)
 
 
 def digest(*parts: Any) -> str:
@@ -167,9 +208,11 @@ def shape(full: dict[str, Any]) -> list[Any]:
     return [full["seed"], design, full["p"], full["n"]]
 
 
-def _response(full: dict[str, Any]) -> list[Any]:
+def _response(full: dict[str, Any], config: Config) -> list[Any]:
     """What fixes y, with the replicate."""
-    signal = full["prior"] if full.get("signal") == "prior" else full.get("signal")
+    signal = full.get("signal")
+    if signal == "prior":
+        signal = [full["prior"], full["sigma2"]] if _uses_noise(config.prior) else full["prior"]
     return [shape(full), full.get("digest"), signal, full.get("true_sigma2")]
 
 
@@ -184,14 +227,29 @@ def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
         {key: value for key, value in full.items() if key in Config.model_fields and key != "data"}
     )
     design = build_design(config.design, inputs, Size(full["p"], full["n"])) if config.design else None
-    prior, p, n = build_prior(config.prior), full["p"], full["n"]
-    return Setting(prior, config.sigma2, p, n, design, _signal(config), config.true_sigma2, dict(config.statistics))
+    return _setting(config, full, design)
 
 
-def _signal(config: Config) -> Any:
-    if isinstance(config.signal, PriorSection):
-        return build_prior(config.signal)
-    return config.signal if isinstance(config.signal, Expression) else None
+def _setting(config: Config, full: dict[str, Any], design: Any = None) -> Setting:
+    p, n, signal = full["p"], full["n"], config.signal
+    sigma2 = float(full["sigma2"]) if isinstance(full["sigma2"], int | float) else config.sigma2
+    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, n, full.get("data", {}).get("standardize", False))
+    if isinstance(signal, PriorSection):
+        signal = build_signal(signal, full["true_sigma2"], p, n)
+    signal, statistics = None if signal == "prior" else signal, dict(config.statistics)
+    return Setting(prior, sigma2, p, n, design, signal, full.get("true_sigma2"), statistics, unknowns=unknowns)
+
+
+def observed_setting(config: Config, observed: Observed, standardized: bool) -> Setting:
+    """The model for data that came from memory."""
+    data, p = observed.data, len(observed.data.xty)
+    sigma2 = residual_variance(observed) if config.sigma2 == "residual" else noise(config, p, data.n)
+    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, int(data.n), standardized)
+    if unknowns:
+        check_noise(unknowns, p, data.n, data)
+    setting = Setting(prior, sigma2, p, data.n, statistics=dict(config.statistics), unknowns=unknowns)
+    check_statistics(setting, observed=True)
+    return setting
 
 
 @contextmanager
@@ -223,25 +281,24 @@ def _check_signal(signal: Expression, p: int) -> None:
         signal.check_finite(np.arange(1, p + 1) / p)
 
 
-def check_statistics(config: Config) -> None:
-    for name, statistic in config.statistics.items():
-        if config.design is None and "b0" in statistic.used:
+def check_statistics(setting: Setting, observed: bool) -> None:
+    for name, statistic in setting.statistics.items():
+        if observed and "b0" in cast(Expression, statistic).used:
             raise Refusal("uses b0, the true coefficient, which observed data do not have.", ("statistics", name))
-        _check_statistic(name, statistic, config.prior, config.signal)
+        _check_statistic(name, statistic, setting.prior, setting.signal)
 
 
 @lru_cache(maxsize=1024)
-def _check_statistic(name: str, statistic: Expression, prior: PriorSection, signal: Any) -> None:
+def _check_statistic(name: str, statistic: Expression, prior: Any, signal: Any) -> None:
     x = LINE[::1050]
     b = _support(prior)
-    b0 = signal(x) if isinstance(signal, Expression) else _support(signal) if isinstance(signal, PriorSection) else b
+    b0 = b if signal is None else signal(x) if isinstance(signal, Expression) else _support(signal)
     with blame("statistics", name):
         statistic.check_finite(b, b0, x)
 
 
-def _support(section: PriorSection) -> Array:
+def _support(prior: Any) -> Array:
     """Some values that a prior can take: its atoms, and draws, ends and 0 of the rest."""
-    prior = build_prior(section)
     points = list(prior.draw(np.random.default_rng(0), 40))
     if isinstance(prior, Prior):
         points += prior.values[:40]

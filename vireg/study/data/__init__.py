@@ -15,6 +15,7 @@ import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
+from vireg.model.data import Data
 from vireg.study import statistics
 from vireg.study.data import keys, regression
 from vireg.study.data.files import arrayfiles
@@ -139,9 +140,15 @@ def _from_file_of_arrays(path: Path, source: DataSource) -> Observed:
         )
     used = ["x", "y"] if raw else [name for name in ("xtx", "xty", "yty", "n") if name in arrays]
     if not raw:
-        keys.refuse(source, Roles.model_fields, f"{path.name} holds summary statistics")
+        keys.refuse(
+            source, [key for key in Roles.model_fields if key != "standardize"], f"{path.name} holds summary statistics"
+        )
     try:
-        observed = _from_arrays(arrays["x"], arrays["y"], arrays.get("names"), source) if raw else _summary(arrays)
+        observed = (
+            _from_arrays(arrays["x"], arrays["y"], arrays.get("names"), source)
+            if raw
+            else _summary(arrays, source.standardize)
+        )
     except InputError as error:
         raise InputError(f"{path.name}: {error}", error.key) from None
     line = f"{path.name}: {', '.join(used)}, with n = {len(arrays['x']) if raw else observed.data.n:,}"
@@ -151,14 +158,20 @@ def _from_file_of_arrays(path: Path, source: DataSource) -> Observed:
     return observed._replace(account=[line + ".", *observed.account])
 
 
-def _summary(arrays: dict[str, Array]) -> Observed:
+def _summary(arrays: dict[str, Array], standardize: bool) -> Observed:
     account: list[str] = []
     xtx, xty = arrayfiles.real(arrays["xtx"], "xtx", 2), arrayfiles.real(arrays["xty"], "xty", 1)
     n, yty = (float(arrayfiles.real(arrays[name], name, 0)) if name in arrays else np.nan for name in ("n", "yty"))
     data = statistics.checked(xtx, xty, n, yty, arrayfiles.column_names(arrays.get("names"), len(xty)), account)
+    scales = np.ones(len(xty))
+    if standardize:
+        scales = np.sqrt(np.where(data.diagonal > 0, data.diagonal / data.n, 1.0))
+        scaled = (data.gram.dense() + np.diag(data.diagonal)) / scales / scales[:, None]
+        data = Data.from_statistics(scaled, data.xty / scales, data.n, data.yty, data.names)
+        account.append("Scaled the columns to a mean square of 1.")
     response = digest(data.n, data.xty if np.isnan(data.yty) else data.yty)
     contents = digest(response, data.gram.dense() + np.diag(data.diagonal), data.xty, data.names)
-    training = Training.unadjusted(Origin.of_matrix(data.names, len(xty)), np.ones(len(xty)))
+    training = Training.unadjusted(Origin.of_matrix(data.names, len(xty)), scales)
     return Observed(data, account, contents, response, training, rounding=statistics.rounding(arrays["xtx"]))
 
 

@@ -68,6 +68,11 @@ def validate(model: type[Model], value: Any) -> Model:
     raise Refusal(str(cause or f"{error['msg'].removeprefix('Input ')}, not {show(error['input'])}."), path)
 
 
+def dump(section: Section) -> dict[str, Any]:
+    """A section as JSON types, which validate to the same section."""
+    return section.model_dump(mode="json", exclude_none=True)
+
+
 def path_of(error: InputError) -> Key:
     if isinstance(error, Refusal):
         return error.path
@@ -90,6 +95,12 @@ def choice(value: Any, choices: Any) -> str:
     if name not in choices:
         raise InputError(f"{show(value)} is not known. {suggest(name, choices)}")
     return name
+
+
+def listed(value: Any) -> Any:
+    if not isinstance(value, list):
+        raise wrong(value, "a list", "Write it as [a, b].")
+    return value
 
 
 def of_kind(value: Any, kinds: Mapping[str, type[Model]]) -> Model:
@@ -140,11 +151,11 @@ def number(value: Any) -> float:
     return float(value) + 0.0 if plain and abs(float(value)) <= LARGEST else constant(formula(value))  # + 0.0: no -0.0
 
 
-def bound(value: Any, default: float) -> float:
+def finite_bound(value: Any, default: float) -> Any:
     """An end of an interval. Leaving the key out stands for infinity only where that is the default."""
     spelled = re.fullmatch(r"([-+]?)\.?inf(inity)?", str(value).strip().lower())
     if spelled is None:
-        return number(value)
+        return value
     if float(f"{spelled[1]}inf") == default:
         raise wrong(value, "finite", "For no bound, leave the key out.")
     raise wrong(value, "finite", "Give a number beyond which the prior has no mass that matters.")

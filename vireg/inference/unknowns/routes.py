@@ -1,0 +1,292 @@
+"""From a method and a problem with unknowns to the result: find the peaks, fit, integrate, and average."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vireg.inference.unknowns import findings, sparse
+from vireg.inference.unknowns.average import averaged, joint_draws
+from vireg.inference.unknowns.choice import CHOICE_COST
+from vireg.inference.unknowns.climb import Summit, climb
+from vireg.inference.unknowns.gaussian import NormalSurface, null_evidence
+from vireg.inference.unknowns.lattice import Accuracy, Frame, Integral, integrate, settle
+from vireg.inference.unknowns.sampled import SampledSurface
+from vireg.inference.unknowns.starts import ROUGH, mean_field_peaks, normal_peaks, peaks, scan
+from vireg.inference.unknowns.surface import Height, Slope, Surface
+from vireg.methods.apply import apply
+from vireg.methods.approximate import NMF
+from vireg.methods.exact import EXACT, is_normal
+from vireg.methods.exact.routes import exact_time
+from vireg.methods.method import Method
+from vireg.methods.result import SOUND, Note, Result, Status, skipped
+from vireg.methods.shared import shared
+from vireg.model.arrays import Array
+from vireg.model.couplings import LARGEST_DENSE
+from vireg.model.problem import Problem
+from vireg.model.sparse import Sparse
+
+TARGET = 0.05  # the default standard error, in nats
+FINE = Accuracy(step=1.0, tolerance=1e-5, most=20_000)
+MEDIUM = Accuracy(step=1.2, tolerance=3e-4, most=3000)
+COARSE = Accuracy(step=1.45, tolerance=1e-2, most=500)
+FITTED = 1e-8  # nats: the tolerance of an ascent on exact values
+MOST_DOUBT = 0.05  # the share of the mass that may rest on points without a sound value
+EXACT_ENOUGH = 1e-3  # nats
+# Nanoseconds that an exact answer may take in all: if it is asked for, and if `auto` is to prefer it.
+LONGEST_EXACT, QUICK_EXACT = 6e10, 3e9
+POINTS, POINT_TIME = (100, 500, 2500), 2e6  # by the number of unknowns; and the least nanoseconds of each
+SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
+BY_EXACT = Note("route_exact", "exact", "info")
+BY_LATTICE = Note("route_lattice", "from exact values at each choice of the hyperparameters", "info")
+NOTHING_MISSED = Note(
+    "searched", "log Z is exact at each value of the hyperparameters, so no mode is overlooked", "info"
+)
+
+
+class Solution(NamedTuple):
+    surface: Surface
+    integral: Integral
+    peaks: list[Array]
+    summit: Summit | None = None  # over the fitted coordinates
+
+
+def over_unknowns(
+    method: Method, problem: Problem, rng: np.random.Generator, threads: int, options: dict[str, Any]
+) -> Result:
+    if method.name == NMF.name:
+        return _mean_field(problem, **options)
+    if method.name == EXACT.name:
+        result = exact(problem, rng)
+    elif method.name == "auto":
+        result = auto(method, problem, rng, threads, **options)
+    elif method.role == "estimate":
+        result = sampled(method, problem, rng, threads, **options)
+    else:
+        return _by(Surface(method, problem, **options), _guesses(problem), _accuracy(problem), FITTED, rng)
+    return _judged(method, problem, result, rng, threads)
+
+
+# Mean field
+
+
+def _mean_field(problem: Problem, checks: bool = True, oracle: bool = False) -> Result:
+    solution = mean_field_solution(problem) if checks and not oracle else _solve_mean_field(problem, checks, oracle)
+    result = _result(solution)
+    if result.status not in SOUND:
+        return result
+    peak = solution.surface.run(solution.surface.values(solution.integral.points[0]), checks=checks)
+    columns = {name: value for name, value in peak.columns.items() if name != "gap_bound"}
+    notes = [*result.notes, *(note for note in peak.notes if note.severity != "error")]
+    # The rule's error stays with the bound, since the cross-checks must allow for it.
+    se = max(solution.integral.se, 10 * FINE.tolerance) if solution.surface.integrated else math.nan
+    return replace(result, se=se, columns=columns, notes=notes)
+
+
+@shared
+def mean_field_solution(problem: Problem) -> Solution:
+    return _solve_mean_field(problem, checks=True, oracle=False)
+
+
+def _solve_mean_field(problem: Problem, checks: bool, oracle: bool) -> Solution:
+    tolerance = ROUGH if _integrated(problem) else 100 * FITTED
+    surface, found = mean_field_peaks(problem, tolerance, checks, oracle)
+    return _solve(surface, found, _accuracy(problem), 100 * FITTED)
+
+
+def _integrated(problem: Problem) -> int:
+    assert problem.setting.unknowns is not None
+    return sum(not law.fitted for _, law, _ in problem.setting.unknowns.each)
+
+
+def _accuracy(problem: Problem) -> Accuracy:
+    """For an approximation, which is not worth thousands of points."""
+    dimensions = _integrated(problem)
+    return MEDIUM if dimensions == 1 or (dimensions == 2 and problem.p <= 300) else COARSE
+
+
+def _guesses(problem: Problem) -> list[Array]:
+    """Mean field's peaks, each also moved off any boundary, where a gradient would vanish; and the normal guide's."""
+    solution = mean_field_solution(problem)
+    unknowns, found = solution.surface.unknowns, [solution.integral.points[0], *solution.peaks[1:]]
+    return [unknowns.inside(z) for z in (*found, *normal_peaks(problem))]
+
+
+# The truth
+
+
+def auto(
+    method: Method, problem: Problem, rng: np.random.Generator, threads: int, route: str = "any", **goal: Any
+) -> Result:
+    """An exact value if that is quick. Otherwise each point takes the route that suits it."""
+    if route in ("any", "exact"):
+        result = exact(problem, rng, LONGEST_EXACT if route == "exact" else QUICK_EXACT)
+        if result.status == "ok":
+            return replace(result, se=0.0, notes=[*result.notes, BY_EXACT])
+        if route == "exact" or findings.PERFECT_FIT in result.notes:
+            return result
+        route = "sampled" if exact_time(problem) > SLOW_POINT else route
+    return sampled(method, problem, rng, threads, route=route, **goal)
+
+
+def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_EXACT) -> Result:
+    unknowns, prior = problem.setting.unknowns, problem.prior
+    assert unknowns is not None
+    if isinstance(unknowns, Sparse) and sparse.applies(problem):
+        return sparse.exact(problem, rng)
+    accuracy = FINE if _integrated(problem) < 3 else FINE._replace(step=1.1, tolerance=1e-4)
+    if is_normal(prior) and min(problem.n, problem.p) <= LARGEST_DENSE / 3 and problem.p <= LARGEST_DENSE:
+        closed = NormalSurface(problem)
+        return _by(closed, [*scan(closed), *_guesses(problem)], accuracy, FITTED, rng)
+    points, each = POINTS[min(len(unknowns.each), len(POINTS)) - 1], exact_time(problem)
+    if math.isinf(each):
+        return apply(EXACT, problem.varied())  # which says why not
+    if points * (each + POINT_TIME) > longest:
+        return skipped(
+            "too_large", f"an exact value at each of some {points} choices of the unknowns would take too long"
+        )
+    surface = Surface(EXACT, problem)
+    return _by(surface, [*scan(surface), *_guesses(problem)], accuracy, FITTED, rng)
+
+
+def sampled(
+    method: Method, problem: Problem, rng: np.random.Generator, threads: int, se: float | None = None, **options: Any
+) -> Result:
+    target = se or TARGET
+    surface = SampledSurface(method, problem, rng, target, threads=threads, **options)
+    accuracy = COARSE._replace(tolerance=min(target / 4, 2 * COARSE.tolerance), most=max(400, int(10 / target)))
+    result = _by(surface, _guesses(problem), accuracy, target / 8, rng)
+    if result.status == "ok" and result.se > target:
+        text = f"its standard error is {result.se:.2g}, where {target:.2g} was the aim"
+        return replace(result, status="imprecise", notes=[*result.notes, Note("imprecise", text)])
+    return result
+
+
+def _judged(method: Method, problem: Problem, result: Result, rng: np.random.Generator, threads: int) -> Result:
+    """Adds whether there is any signal, and how much lower the evidence is at mean field's hyperparameters."""
+    if result.status not in SOUND:
+        return result
+    if result.value < null_evidence(problem) + 2 * np.nan_to_num(result.se) + findings.LEVEL:
+        result = replace(result, notes=[*result.notes, findings.NO_SIGNAL])
+    naive = mean_field_solution(problem)
+    if naive.integral.doubtful > MOST_DOUBT:
+        return result
+    keys, surface = naive.surface.unknowns.keys, SampledSurface(method, problem, rng, TARGET, threads=threads)
+    chosen = naive.integral.weights @ [list(naive.surface.values(z).values()) for z in naive.integral.points]
+    own, other = (
+        surface.measured(dict(zip(keys, values, strict=True)), 2 * TARGET)
+        for values in ([result.statistics[key] for key in keys], chosen.tolist())
+    )
+    if own.status not in SOUND or other.status not in SOUND:
+        return result
+    cost = {CHOICE_COST: own.value - other.value, f"{CHOICE_COST}_se": math.hypot(own.se, other.se)}
+    return replace(result, statistics=result.statistics | cost)
+
+
+# The stages
+
+
+def _by(
+    surface: Surface, starts: Sequence[Array], accuracy: Accuracy, tolerance: float, rng: np.random.Generator
+) -> Result:
+    found = peaks(surface, starts, max(tolerance, ROUGH) if surface.integrated or surface.noisy else tolerance)
+    highest = max(starts, key=lambda z: surface(z, 0.0).value)
+    if not found or surface(highest, 0.0).value > found[0].height.value + 1:
+        status = surface.result(highest).status
+        return Result(status if status in ("skipped", "failed") else "unreliable", *_no_value(surface, highest))
+    solution = _solve(surface, found, accuracy, tolerance)
+    result = _result(solution)
+    if result.status not in SOUND:
+        return result
+    peak = surface.result(solution.integral.points[0])
+    notes = [note for note in peak.notes if note.severity == "info" or peak.status == "ok"]
+    if surface.noisy and peak.se == 0:
+        notes = [BY_LATTICE, NOTHING_MISSED]
+    wanted = surface.method.role in ("exact", "estimate") and (surface.noisy or surface.problem.setting.design is None)
+    draws = joint_draws(surface, solution.integral, rng) if wanted else None
+    return replace(result, notes=[*result.notes, *notes], draws=draws)
+
+
+def _no_value(surface: Surface, z: Array) -> tuple[float, float, list[Note]]:
+    """Mean field's bound stands in for the value, since the cross-checks take any estimate for nearly a bound."""
+    return mean_field_solution(surface.problem).integral.value, math.nan, [findings.fault(surface, z)]
+
+
+def _solve(surface: Surface, found: list[Summit], accuracy: Accuracy, tolerance: float) -> Solution:
+    best, axes, summit = found[0], surface.integrated, None
+    steps = np.zeros((len(axes), len(best.z)))
+    steps[:, axes] = accuracy.step * np.linalg.cholesky(best.covariance[np.ix_(axes, axes)]).T
+    frame = settle(surface, best.z, accuracy.step, steps)
+    seeds = [peak.z for peak in found]
+    if surface.fitted:
+        summit, frame = _fit(surface, frame, seeds, tolerance)
+        frame = settle(surface, frame.centre, accuracy.step, frame.steps)
+    return Solution(surface, integrate(surface, frame, accuracy, seeds), seeds, summit)
+
+
+def _fit(surface: Surface, frame: Frame, seeds: list[Array], tolerance: float) -> tuple[Summit, Frame]:
+    """Maximise the integral. Its gradient is the posterior mean of the gradient at the nodes."""
+    axes = surface.fitted
+
+    def moved(fitted: Array) -> Frame:
+        centre = frame.centre.copy()
+        centre[axes] = fitted
+        return frame._replace(centre=centre)
+
+    def objective(fitted: Array) -> tuple[Height, Callable[[], Slope]]:
+        integral = integrate(surface, moved(fitted), rough, seeds)
+        heavy = integral.weights > rough.tolerance / 10
+        error = integral.noise + integral.error
+
+        def slope() -> Slope:
+            slopes = [surface.slope(z, axes) for z in integral.points[heavy]]
+            return Slope(*np.average(slopes, axis=0, weights=integral.weights[heavy]))
+
+        return Height(integral.value, error, integral.doubtful < MOST_DOUBT), slope
+
+    rough = COARSE._replace(tolerance=0.05) if surface.noisy else COARSE._replace(tolerance=2e-3)
+    if surface.integrated:
+        tolerance = max(tolerance, FINE.tolerance)
+    steps = 12 + 2 * len(axes) if surface.noisy else 100 + 10 * len(axes)
+    summit = climb(objective, frame.centre[axes], surface.limits[:, axes], tolerance, steps)
+    frame = moved(summit.z)
+    if isinstance(surface, SampledSurface):  # the ascent may have stopped here by the luck of a high value
+        surface.heights.clear()
+    return summit, frame
+
+
+def _result(solution: Solution) -> Result:
+    surface, integral, _, summit = solution
+    if integral.doubtful > MOST_DOUBT:
+        assert integral.fault is not None
+        value = integral.value if math.isfinite(integral.value) else mean_field_solution(surface.problem).integral.value
+        return Result("unreliable", value, notes=[findings.fault(surface, integral.fault)])
+    notes, se = list(findings.pressed(surface, integral)), integral.se
+    status: Status = "ok"
+    if summit:
+        notes += findings.boundaries(surface, summit, integral.points[0])
+        se = math.hypot(se, 2 * summit.left)
+    if findings.PERFECT_FIT in notes:
+        return Result("unreliable", integral.value, notes=[findings.PERFECT_FIT])
+    if summit and summit.left > (0.25 if surface.noisy else 0.01):
+        status, text = "not_converged", "the search for the best hyperparameters stopped short of a maximum"
+        notes.append(Note("not_converged", text, "error"))
+    elif se > (EXACT_ENOUGH if surface.method.role == "exact" else 2 * TARGET) and not surface.noisy:
+        status, text = "imprecise", f"the integral or maximum over the hyperparameters is good only to {se:.1g} nats"
+        notes.append(Note("imprecise", text))
+    statistics, coefficients = averaged(surface, integral)
+    if summit and surface.noisy:
+        statistics |= _fitted_errors(surface, summit, integral.points[0])
+    shown = se if surface.noisy or status == "imprecise" else math.nan
+    return Result(status, integral.value, shown, notes, statistics=statistics, coefficients=coefficients)
+
+
+def _fitted_errors(surface: Surface, summit: Summit, z: Array) -> dict[str, float]:
+    """How far from the true maximiser the ascent may have stopped, given what it may have left to gain."""
+    errors, best = {}, surface.values(z)
+    for axis, spread in zip(surface.fitted, summit.spread, strict=True):
+        key, step = surface.unknowns.keys[axis], spread * math.sqrt(4 * summit.left) * np.eye(len(z))[axis]
+        errors[f"{key}_se"] = max(abs(surface.values(end)[key] - best[key]) for end in (z - step, z + step))
+    return errors

@@ -1,0 +1,51 @@
+"""Unknown hyperparameters in words: the model, the verdict on mean field's choice, and the kinds of evidence."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from vireg.inference.unknowns.choice import CHOICE_COST, judge_choice
+from vireg.report.columns import Columns
+from vireg.report.formats import wrap
+from vireg.report.settings import label
+
+NAMED = 3  # hyperparameters in the verdict
+SPARSE = (
+    "Model: each effect is 0 or normal. The share of effects that are not 0 (log-uniform on [1/2p, 1]), the share of "
+    "y's variance that they explain (uniform) and σ² (∝ 1/σ²) are all unknown, and integrated out."
+)
+KINDS = {
+    "improper": "under `sigma2: unknown` it has an arbitrary constant",
+    "fitted": "a maximum under `fit` pays nothing for its freedom",
+}
+OPENINGS = {
+    "off": "Mean field's choice of the hyperparameters is off",
+    "borderline": "Mean field's choice of the hyperparameters is borderline",
+    "harmless": "Mean field's choice of the hyperparameters does little harm",
+    "unmeasured": "The cost of mean field's choice of the hyperparameters could not be measured",
+}
+
+
+def model(config: dict[str, Any]) -> list[str]:
+    """What a named model stands for."""
+    return [wrap(SPARSE)] if config["prior"]["kind"] == "sparse" else []
+
+
+def ranked_apart(kinds: Sequence[str]) -> str:
+    reasons = " and ".join(reason for word, reason in KINDS.items() if any(word in kind for kind in kinds))
+    return f"These models have different kinds of evidence ({'; '.join(kinds)}), which are ranked apart: {reasons}."
+
+
+def choice(columns: Columns, row: int) -> list[str]:
+    """A paragraph on one run, if it has unknowns."""
+    config = columns.stored.settings[columns.stored.setting[row]].config
+    if not (keys := config.get("unknowns", {}).get("keys")):
+        return []
+    true, naive = ({key: float(columns[f"{source}_{key}"][row]) for key in keys} for source in ("post", "nmf"))
+    found = judge_choice(true, naive, columns[CHOICE_COST][row], columns[f"{CHOICE_COST}_se"][row])
+    text = OPENINGS[found.finding]
+    if found.finding != "unmeasured":
+        error = f" ± {found.se:.2f}" if found.se >= 0.005 else ""
+        cost = f"{found.cost:,.2f}{error}" if found.cost > max(2 * found.se, 0.005) else "no measurable"
+        text += f": it costs {cost} nats of true evidence"
+    contrasts = [f"{label(key)} = {naive[key]:.3g} for {true[key]:.3g}" for key in found.apart[:NAMED]]
+    return [f"{text}. It takes {', '.join(contrasts)}." if contrasts else f"{text}."]
