@@ -66,7 +66,7 @@ def test_a_seed_fixes_a_sampler():
         (lambda _: vireg.problem(X, Y, prior="uniform", sigma2=1, statistics={"a": "b0"}), "statistics.a: uses b0"),
         (lambda _: vireg.run({"design": "anova", "prior": "uniform", "p": True}), "config: p: must be a number"),
         (lambda _: vireg.run({"signal": np.sin}), "Write formulas as text"),
-        (lambda _: vireg.problem(X, Y, prior={"kind": "normal", "sd": "1/p"}, sigma2=1), "cannot depend on `p`"),
+        (lambda _: vireg.problem(X, Y, prior={"kind": "normal", "sd": "1/q"}, sigma2=1), "cannot use `q`"),
         (lambda _: vireg.load(), "name a results file"),
     ],
 )

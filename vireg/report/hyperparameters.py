@@ -10,8 +10,8 @@ from vireg.report.settings import label
 
 NAMED = 3  # hyperparameters in the verdict
 SPARSE = (
-    "Model: each effect is 0 or normal. The share of effects that are not 0 (log-uniform on [1/2p, 1]), the share of "
-    "y's variance that they explain (uniform) and σ² (∝ 1/σ²) are all unknown, and integrated out."
+    "Model: each effect is 0 or normal. The share that are not 0 (log-uniform on [1/2p, 1]), the share of y's variance "
+    "explained (uniform) and σ² (∝ 1/σ²) are unknown, and integrated out."
 )
 KINDS = {
     "improper": "under `sigma2: unknown` it has an arbitrary constant",
