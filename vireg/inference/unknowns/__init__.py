@@ -6,7 +6,7 @@ the ELBO in place of the log evidence, so it is still a lower bound.
     surface, gaussian, sampled    the evidence as a function of the hyperparameters, by one method
     starts, climb, lattice        where it peaks, and its integral
     average, findings             the posterior over all of it, and what a user should know
-    routes                        those stages in order
+    stages, routes                those in order, and as each kind of method takes them
     sparse                        exact values for `prior: sparse`
     choice                        the verdict on mean field's choice
 """

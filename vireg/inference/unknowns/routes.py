@@ -1,27 +1,27 @@
-"""From a method and a problem with unknowns to the result: find the peaks, fit, integrate, and average."""
+"""Each kind of method's way over the unknowns: its surface, its starts and its accuracy."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from vireg.inference.unknowns import findings, sparse
-from vireg.inference.unknowns.average import averaged, joint_draws
+from vireg.inference.unknowns.average import joint_draws
 from vireg.inference.unknowns.choice import CHOICE_COST
-from vireg.inference.unknowns.climb import Summit, climb
 from vireg.inference.unknowns.gaussian import NormalSurface, null_evidence
-from vireg.inference.unknowns.lattice import Accuracy, Frame, Integral, integrate, settle
+from vireg.inference.unknowns.lattice import Accuracy
 from vireg.inference.unknowns.sampled import SampledSurface
+from vireg.inference.unknowns.stages import COARSE, FINE, FITTED, MEDIUM, MOST_DOUBT, Solution, result_of, solve
 from vireg.inference.unknowns.starts import ROUGH, mean_field_peaks, normal_peaks, peaks, scan
-from vireg.inference.unknowns.surface import Height, Slope, Surface
+from vireg.inference.unknowns.surface import Surface
 from vireg.methods.apply import apply
 from vireg.methods.approximate import NMF
 from vireg.methods.exact import EXACT, is_normal
 from vireg.methods.exact.routes import exact_time
 from vireg.methods.method import Method
-from vireg.methods.result import SOUND, Note, Result, Status, skipped
+from vireg.methods.result import SOUND, Note, Result, skipped
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE
@@ -29,28 +29,17 @@ from vireg.model.problem import Problem
 from vireg.model.sparse import Sparse
 
 TARGET = 0.05  # the default standard error, in nats
-FINE = Accuracy(step=1.0, tolerance=1e-5, most=20_000)
-MEDIUM = Accuracy(step=1.2, tolerance=3e-4, most=3000)
-COARSE = Accuracy(step=1.45, tolerance=1e-2, most=500)
-FITTED = 1e-8  # nats: the tolerance of an ascent on exact values
-MOST_DOUBT = 0.05  # the share of the mass that may rest on points without a sound value
-EXACT_ENOUGH = 1e-3  # nats
 # Nanoseconds that an exact answer may take in all: if it is asked for, and if `auto` is to prefer it.
 LONGEST_EXACT, QUICK_EXACT = 6e10, 3e9
-POINTS, POINT_TIME = (100, 500, 2500), 2e6  # by the number of unknowns; and the least nanoseconds of each
+POINTS = (1, 25, 400, 2500)  # of the lattice, by the number of hyperpriors
+FITTING_POINTS = (50, 100, 800, 5000)  # and for each fitted number
+POINT_TIME = 2e6  # the least nanoseconds that one takes
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
 BY_EXACT = Note("route_exact", "exact", "info")
 BY_LATTICE = Note("route_lattice", "from exact values at each choice of the hyperparameters", "info")
 NOTHING_MISSED = Note(
     "searched", "log Z is exact at each value of the hyperparameters, so no mode is overlooked", "info"
 )
-
-
-class Solution(NamedTuple):
-    surface: Surface
-    integral: Integral
-    peaks: list[Array]
-    summit: Summit | None = None  # over the fitted coordinates
 
 
 def over_unknowns(
@@ -74,7 +63,7 @@ def over_unknowns(
 
 def _mean_field(problem: Problem, checks: bool = True, oracle: bool = False) -> Result:
     solution = mean_field_solution(problem) if checks and not oracle else _solve_mean_field(problem, checks, oracle)
-    result = _result(solution)
+    result = result_of(solution)
     if result.status not in SOUND:
         return result
     peak = solution.surface.run(solution.surface.values(solution.integral.points[0]), checks=checks)
@@ -93,7 +82,7 @@ def mean_field_solution(problem: Problem) -> Solution:
 def _solve_mean_field(problem: Problem, checks: bool, oracle: bool) -> Solution:
     tolerance = ROUGH if _integrated(problem) else 100 * FITTED
     surface, found = mean_field_peaks(problem, tolerance, checks, oracle)
-    return _solve(surface, found, _accuracy(problem), 100 * FITTED)
+    return solve(surface, found, _accuracy(problem), 100 * FITTED)
 
 
 def _integrated(problem: Problem) -> int:
@@ -140,7 +129,8 @@ def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_E
     if is_normal(prior) and min(problem.n, problem.p) <= LARGEST_DENSE / 3 and problem.p <= LARGEST_DENSE:
         closed = NormalSurface(problem)
         return _by(closed, [*scan(closed), *_guesses(problem)], accuracy, FITTED, rng)
-    points, each = POINTS[min(len(unknowns.each), len(POINTS)) - 1], exact_time(problem)
+    integrated, each = _integrated(problem), exact_time(problem)
+    points = 20 + POINTS[integrated] + FITTING_POINTS[integrated] * (len(unknowns.each) - integrated)
     if math.isinf(each):
         return apply(EXACT, problem.varied())  # which says why not
     if points * (each + POINT_TIME) > longest:
@@ -185,9 +175,6 @@ def _judged(method: Method, problem: Problem, result: Result, rng: np.random.Gen
     return replace(result, statistics=result.statistics | cost)
 
 
-# The stages
-
-
 def _by(
     surface: Surface, starts: Sequence[Array], accuracy: Accuracy, tolerance: float, rng: np.random.Generator
 ) -> Result:
@@ -196,8 +183,8 @@ def _by(
     if not found or surface(highest, 0.0).value > found[0].height.value + 1:
         status = surface.result(highest).status
         return Result(status if status in ("skipped", "failed") else "unreliable", *_no_value(surface, highest))
-    solution = _solve(surface, found, accuracy, tolerance)
-    result = _result(solution)
+    solution = solve(surface, found, accuracy, tolerance)
+    result = result_of(solution)
     if result.status not in SOUND:
         return result
     peak = surface.result(solution.integral.points[0])
@@ -212,81 +199,3 @@ def _by(
 def _no_value(surface: Surface, z: Array) -> tuple[float, float, list[Note]]:
     """Mean field's bound stands in for the value, since the cross-checks take any estimate for nearly a bound."""
     return mean_field_solution(surface.problem).integral.value, math.nan, [findings.fault(surface, z)]
-
-
-def _solve(surface: Surface, found: list[Summit], accuracy: Accuracy, tolerance: float) -> Solution:
-    best, axes, summit = found[0], surface.integrated, None
-    steps = np.zeros((len(axes), len(best.z)))
-    steps[:, axes] = accuracy.step * np.linalg.cholesky(best.covariance[np.ix_(axes, axes)]).T
-    frame = settle(surface, best.z, accuracy.step, steps)
-    seeds = [peak.z for peak in found]
-    if surface.fitted:
-        summit, frame = _fit(surface, frame, seeds, tolerance)
-        frame = settle(surface, frame.centre, accuracy.step, frame.steps)
-    return Solution(surface, integrate(surface, frame, accuracy, seeds), seeds, summit)
-
-
-def _fit(surface: Surface, frame: Frame, seeds: list[Array], tolerance: float) -> tuple[Summit, Frame]:
-    """Maximise the integral. Its gradient is the posterior mean of the gradient at the nodes."""
-    axes = surface.fitted
-
-    def moved(fitted: Array) -> Frame:
-        centre = frame.centre.copy()
-        centre[axes] = fitted
-        return frame._replace(centre=centre)
-
-    def objective(fitted: Array) -> tuple[Height, Callable[[], Slope]]:
-        integral = integrate(surface, moved(fitted), rough, seeds)
-        heavy = integral.weights > rough.tolerance / 10
-        error = integral.noise + integral.error
-
-        def slope() -> Slope:
-            slopes = [surface.slope(z, axes) for z in integral.points[heavy]]
-            return Slope(*np.average(slopes, axis=0, weights=integral.weights[heavy]))
-
-        return Height(integral.value, error, integral.doubtful < MOST_DOUBT), slope
-
-    rough = COARSE._replace(tolerance=0.05) if surface.noisy else COARSE._replace(tolerance=2e-3)
-    if surface.integrated:
-        tolerance = max(tolerance, FINE.tolerance)
-    steps = 12 + 2 * len(axes) if surface.noisy else 100 + 10 * len(axes)
-    summit = climb(objective, frame.centre[axes], surface.limits[:, axes], tolerance, steps)
-    frame = moved(summit.z)
-    if isinstance(surface, SampledSurface):  # the ascent may have stopped here by the luck of a high value
-        surface.heights.clear()
-    return summit, frame
-
-
-def _result(solution: Solution) -> Result:
-    surface, integral, _, summit = solution
-    if integral.doubtful > MOST_DOUBT:
-        assert integral.fault is not None
-        value = integral.value if math.isfinite(integral.value) else mean_field_solution(surface.problem).integral.value
-        return Result("unreliable", value, notes=[findings.fault(surface, integral.fault)])
-    notes, se = list(findings.pressed(surface, integral)), integral.se
-    status: Status = "ok"
-    if summit:
-        notes += findings.boundaries(surface, summit, integral.points[0])
-        se = math.hypot(se, 2 * summit.left)
-    if findings.PERFECT_FIT in notes:
-        return Result("unreliable", integral.value, notes=[findings.PERFECT_FIT])
-    if summit and summit.left > (0.25 if surface.noisy else 0.01):
-        status, text = "not_converged", "the search for the best hyperparameters stopped short of a maximum"
-        notes.append(Note("not_converged", text, "error"))
-    elif se > (EXACT_ENOUGH if surface.method.role == "exact" else 2 * TARGET) and not surface.noisy:
-        status, text = "imprecise", f"the integral or maximum over the hyperparameters is good only to {se:.1g} nats"
-        notes.append(Note("imprecise", text))
-    statistics, coefficients = averaged(surface, integral)
-    if summit and surface.noisy:
-        statistics |= _fitted_errors(surface, summit, integral.points[0])
-    shown = se if surface.noisy or status == "imprecise" else math.nan
-    return Result(status, integral.value, shown, notes, statistics=statistics, coefficients=coefficients)
-
-
-def _fitted_errors(surface: Surface, summit: Summit, z: Array) -> dict[str, float]:
-    """How far from the true maximiser the ascent may have stopped, given what it may have left to gain."""
-    errors, best = {}, surface.values(z)
-    for axis, spread in zip(surface.fitted, summit.spread, strict=True):
-        key, step = surface.unknowns.keys[axis], spread * math.sqrt(4 * summit.left) * np.eye(len(z))[axis]
-        errors[f"{key}_se"] = max(abs(surface.values(end)[key] - best[key]) for end in (z - step, z + step))
-    return errors
