@@ -135,7 +135,11 @@ def _bound_edges(columns: Columns, ridge: float, stack: Stack, size: int, lift: 
         least += 0.5 * math.log(ridge / inverse)
     whole = like(load(stack.log_odds, 0), 0.0)
     for first in range(0, width, WIDTH):
-        s, r, odds = load(stack.s, size * width + first), load(stack.r, size * width + first), load(stack.log_odds, first)
+        s, r, odds = (
+            load(stack.s, size * width + first),
+            load(stack.r, size * width + first),
+            load(stack.log_odds, first),
+        )
         slope = like(s, 0.0)
         for m in range(weakest, size):
             slope += stack.small[INVERSE, m, weakest] * load(stack.factor, m * width + first)

@@ -14,7 +14,9 @@ from vireg.compiled.supports import NEVER, Columns, log_shrinkage, uniform
 from vireg.model.arrays import Array
 
 SIZE, VOLUME, FIT, RIDGE = range(4)  # the places in `Tableau.numbers`
-EXCHANGE_RATE = 0.25  # of steps that also try an exchange
+SIDE, COUNT, FIRST = range(3)  # the places in a row of a move: see `exchange`
+LARGEST_EXCHANGE = 16  # columns; a tableau has this much room to spare
+LEAST_TURNS = 8  # steps between tries of one move, on average
 REFRESH = 256  # steps between rebuilds, which stop rounding from building up
 
 
@@ -194,19 +196,30 @@ def step(columns: Columns, state: Tableau, noise: Noise, by_size: Array, stream:
 
 @routine
 def exchange(columns: Columns, state: Tableau, noise: Noise, by_size: Array, moves: Array, stream: Array) -> None:
-    """A Metropolis step. A row of `moves` has the count of leaving columns, the count of all, and the columns."""
-    if len(moves) == 0 or uniform(stream) > EXCHANGE_RATE:
+    """A Metropolis step that drops one side of a move and adds the other.
+
+    A move has a row for each of its places: its side (0 or 1; −1 ends the move), and the columns that can fill it.
+    """
+    move = int(uniform(stream) * max(len(moves), LEAST_TURNS))
+    if move >= len(moves):
         return
-    move, agreeing = int(uniform(stream) * len(moves)), 0
-    count = moves[move, 1]
-    for m in range(count):
-        agreeing += (state.log_odds[moves[move, 2 + m]] == NEVER) == (m < moves[move, 0])
+    toggled, count, agreeing, choices = state.chances, 0, 0, 1.0
+    while moves[move, count, SIDE] >= 0:
+        options, held = moves[move, count, COUNT], 0
+        toggled[count] = moves[move, count, FIRST + int(uniform(stream) * options)]
+        for place in range(FIRST, FIRST + options):
+            if state.log_odds[moves[move, count, place]] == NEVER:
+                toggled[count], held = moves[move, count, place], held + 1
+        if held > 1:
+            return
+        choices *= 1 / options if held else options
+        agreeing, count = agreeing + (held == moves[move, count, SIDE]), count + 1
     if 0 < agreeing < count:
         return
-    least = log_weight(state, noise, by_size) + math.log(uniform(stream))
+    least = log_weight(state, noise, by_size) + math.log(uniform(stream) / choices)
     for _ in range(2):  # the second pass undoes the first
         for m in range(count):
-            toggle(columns, state, moves[move, 2 + m])
+            toggle(columns, state, int(toggled[m]))
         if log_weight(state, noise, by_size) > least:
             return
 

@@ -18,6 +18,7 @@ from vireg import progress
 from vireg.methods.result import Draws, Note, Result
 from vireg.methods.search import modes
 from vireg.methods.supports.chains import Chains, TooLarge, Walked, are_stuck, frequencies
+from vireg.methods.supports.exchanges import moves
 from vireg.methods.supports.posterior import summarise
 from vireg.methods.supports.space import Slab, Space, stacked, systematic
 from vireg.methods.supports.tree import OVERSHOOT, Known, Overgrown, Pass, Tree, Weighted
@@ -31,7 +32,7 @@ NARROWEST, WIDEST = 32, 2**15  # supports followed at each size
 LESSONS = 3  # the most rounds in which what the beam missed is made known
 SMALL_SHARE = 0.02  # missed by the beam, that the chains measure more cheaply than another round would remove it
 LEAST_SEEN = 0.2  # below this share, the result would rest on the chains alone
-SIGHTINGS = 4  # the draws expected of a mode that holds a standard error's worth of the mass
+SIGHTINGS = 8  # the draws expected of a mode that holds a standard error's worth of the mass
 LARGEST_ERROR = 0.1  # beyond it, the passes' mean is too skewed for its standard error to describe
 DRAWS = 4096
 MOST_PATHS = 2**23  # members of the chains' draws that are held
@@ -76,7 +77,6 @@ class Beam:
         self.problem, self.rng, self.ridge, self.found = problem, rng, slab.ridge, modes(problem)
         self.offset = problem.p * slab.log_spike - float(problem.prior.log_shifted_mass(shifts).sum())
         self.space = Space(problem.coupling, problem.d, problem.h, slab.log_odds + shifts, threads)
-        self.chains = Chains(self.space, self.found.exchanges, LARGEST_SUPPORT)
         self.count = int(np.clip(SIGHTINGS / se / FOLDS, 16, 256))  # draws a chain in a round
         self.doubt: Note | None = None
         try:
@@ -97,26 +97,41 @@ class Beam:
         beam, chains = self._growth(self._estimate(), min(se, LARGEST_ERROR))
         return (beam - 1) * self.passes.work + (chains - 1) * self.chain_work
 
-    def run(self, se: float, budget: float) -> Result:
-        """Go on until the standard error is met, or `spent` would pass the budget."""
-        try:
-            for _ in range(LESSONS):
-                if self.doubt:
-                    break
-                self._refine(min(se, 0.8 * LARGEST_ERROR), budget)
-                if not self._follow_up():
-                    break
-        except (TooLarge, Overgrown) as error:
-            self.doubt = _DOUBTS[type(error)]
-        return Result("unreliable", notes=[self.doubt]) if self.doubt else self._result(se)
+    def run(self, se: float, budget: float, summary_se: float = 0.01) -> Result:
+        """Go on until the standard errors of log Z and of the inclusions are met, or `spent` would pass the budget."""
+        aim = min(se, 0.8 * LARGEST_ERROR)
+        for attempt in range(LESSONS + 1):
+            try:
+                if not self.doubt:
+                    self._refine(aim, budget)
+                    if attempt < LESSONS and self._follow_up():
+                        continue
+            except (TooLarge, Overgrown) as error:
+                self.doubt = _DOUBTS[type(error)]
+            if self.doubt:
+                return Result("unreliable", notes=[self.doubt])
+            result = self._result(se)
+            shortfall = np.max(result.coefficients.get("inclusion_se", 0.0)) / summary_se
+            if shortfall <= 1 or result.se > aim:
+                break
+            aim = 0.9 * result.se / shortfall
+        return result
+
+    def _moves(self, further: list[Array]) -> Array:
+        best, *others = self.found.supports
+        exchanges = [(np.setdiff1d(best, other), np.setdiff1d(other, best)) for other in (*further, *others)]
+        return moves(self.space, self.ridge, best, [*exchanges[: len(further)], *self.found.exchanges, *exchanges])
 
     def _explore(self) -> None:
         """Half of the chains start at the search's modes, and the rest where a narrow beam finds mass."""
         supports = self.found.supports
+        if len(supports[0]) > LARGEST_SUPPORT:
+            raise TooLarge
+        self.chains = Chains(self.space, self._moves([]), LARGEST_SUPPORT)
         self.chains.start([supports[index % len(supports)] for index in range(FOLDS // 2)], self.rng)
-        self.spacing = 2 * len(supports[0]) + 6
+        self.spacing = self.chains.spacing(len(supports[0]) + 1)
         self.lessons = self.chains.walk(self.count, self.spacing, self.ridge)
-        self.spacing = int(2 * np.mean(np.sum(self.lessons.members >= 0, axis=1))) + 4
+        self.spacing = self.chains.spacing(np.sum(self.lessons.members >= 0, axis=1).mean())
         self._survey()
         sample = self.tree.sample
         chances = np.exp(sample.log_weights - np.logaddexp.reduce(sample.log_weights))
@@ -183,7 +198,7 @@ class Beam:
             scatter = float(np.max((by_chain - share) ** 2))  # any one of them may be in the mode that matters
         else:
             scatter = float(by_chain.var(ddof=1)) / FOLDS * (1 + 4 / FOLDS)
-        unsighted = (1.5 / len(seen)) ** 2  # a mode of twice this mass escapes all the draws one time in twenty
+        unsighted = (3 / len(seen)) ** 2  # the rule of three, since the draws are worth about half their number
         value = self.tree.log_total + math.log(totals.mean() / share)
         return Estimate(value, share, beam, (scatter + unsighted) / max(share, 1e-9) ** 2)
 
@@ -224,9 +239,8 @@ class Beam:
         allowed = (1 - now.seen + now.se) * len(self.passes.totals) * self.passes.width / OVERSHOOT
         if worst.log_weights.max(initial=0) <= math.log1p(20 * allowed):
             return False
-        members, best = worst.members[worst.log_weights.argmax()], self.found.supports[0]
-        members = members[members >= 0]
-        self.chains.offer(np.setdiff1d(best, members), np.setdiff1d(members, best))
+        members = worst.members[worst.log_weights.argmax()]
+        self.chains.moves = self._moves([members[members >= 0]])
         del self.chains.each[-FOLDS // 6 :]
         self.chains.start([members] * (FOLDS - len(self.chains.each)), self.rng)
         self.lessons = self.lessons.joined(self.chains.walk(self.count, self.spacing, self.ridge))
@@ -245,6 +259,7 @@ class Beam:
         statistics, coefficients = summarise(self.problem, self._moments(missed), draws, {})
         notes = [Note("budget", f"the budget ended at a standard error of {now.se:.2g}")] if now.se > se else []
         status = "imprecise" if notes else "ok"
+        notes.append(Note("searched", self.found.account, "info"))
         return Result(status, value, now.se, notes, {}, statistics, coefficients, draws=draws)
 
     def _missed(self) -> list[tuple[Array, Array]]:
@@ -274,7 +289,9 @@ class Beam:
             weights = [np.exp(part.log_weights - self.tree.log_total) * seen / self._totals().mean() for part in parts]
             masses.append(sum(each.sum() for each in (*weights, shares)))
             pools = zip((parts[0].members, drawn.members, members), (*weights, shares), strict=True)
-            chosen.append(stacked(pool[systematic(each * (DRAWS / FOLDS / masses[-1]), self.rng)] for pool, each in pools))
+            chosen.append(
+                stacked(pool[systematic(each * (DRAWS / FOLDS / masses[-1]), self.rng)] for pool, each in pools)
+            )
         batches = np.repeat(np.arange(FOLDS), [len(each) for each in chosen])
         weights = (np.array(masses) / np.bincount(batches))[batches]
         return Draws(self.space.coefficients(stacked(chosen), self.ridge, self.rng), weights / weights.sum(), batches)

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vireg.compiled.lanes import WIDTH
-from vireg.compiled.walk import SIZE, Paths, Tableau, wander
+from vireg.compiled.walk import FIRST, LARGEST_EXCHANGE, SIZE, Paths, Tableau, wander
 from vireg.methods.supports.space import Space, new_stream, stacked
 from vireg.model.arrays import Array
 
-LARGEST_EXCHANGE = 16  # columns; a tableau has this much room to spare
 STEP_NS, COLUMN_NS, ENTRY_NS = 250, 1.2, 0.2  # a step's time: its own, for each column, and for each entry of the table
 
 
@@ -46,22 +45,17 @@ class Walked(NamedTuple):
 
 
 class Chains:
-    def __init__(self, space: Space, exchanges: Sequence[tuple[Array, Array]], largest: int) -> None:
-        self.space, self.largest = space, largest
+    def __init__(self, space: Space, moves: Array, largest: int) -> None:
+        self.space, self.moves, self.largest = space, moves, largest
         self.each: list[Chain] = []
-        self.moves = np.zeros((0, LARGEST_EXCHANGE + 2), int)
         self._spare: list[Tableau] = []
-        for leaving, entering in exchanges:
-            self.offer(leaving, entering)
+
+    def spacing(self, size: float) -> int:
+        """Steps between draws: enough to set each member aside, and to try each move, about once."""
+        return int(max(2 * size + 4, 1.5 * len(self.moves)))
 
     def start(self, supports: Sequence[Array], rng: np.random.Generator) -> None:
         self.each += [Chain(members[members >= 0].astype(int), new_stream(rng)) for members in supports]
-
-    def offer(self, leaving: Array, entering: Array) -> None:
-        """Let the chains exchange these columns in one move, if it is neither a single step nor too large."""
-        count = len(leaving) + len(entering)
-        if 2 <= count <= LARGEST_EXCHANGE:
-            self.moves = stacked([self.moves, np.r_[len(leaving), count, leaving, entering].astype(int)])
 
     def advance(self, steps: int, stretch: Callable[[int, Chain, Tableau], int]) -> None:
         """Take each chain this many steps on. `stretch` runs one for as long as it can, and returns its steps so far."""
@@ -80,7 +74,7 @@ class Chains:
         while waiting := [index for index, chain in enumerate(self.each) if chain.done < steps]:
             if max(len(chain.members) for chain in self.each) > self.largest:
                 raise TooLarge
-            self.space.form(np.concatenate([self.moves[:, 2:].ravel(), *(self.each[i].members for i in waiting)]))
+            self.space.form(np.concatenate([self.moves[..., FIRST:].ravel(), *(self.each[i].members for i in waiting)]))
             self.space.work += sum(self.space.map(resume, waiting))
 
     def walk(self, count: int, spacing: int, ridge: float) -> Walked:

@@ -102,7 +102,9 @@ class Space:
             same = np.flatnonzero(sizes == size)
             for places in np.array_split(same, 1 + len(same) * size**2 // 2**20):
                 held, along = members[places, :size], np.arange(size)
-                square = self.columns.rows[held[:, :, None], held[:, None]] if self.whole else self.coupling.square(held)
+                square = (
+                    self.columns.rows[held[:, :, None], held[:, None]] if self.whole else self.coupling.square(held)
+                )
                 square[:, along, along] = self.columns.diagonal[held] + ridge[places, None]
                 yield places, held, square, self.columns.field[held]
 

@@ -114,12 +114,16 @@ def descend(space: Space, ridge: float, rules: Rules, roots: Weighted, most: int
             tally, given = compiled.Tally(levels, moments, *outputs, np.zeros(5, int)), roots.at(part)
             given = Supports(given.members, given.sizes, given.log_weights)
             stack = _stack(room, space.width)
-            if compiled.descend(space.columns, ridge, local, given, stack, tally, new_stream(rng), most) < len(given[1]):
+            if compiled.descend(space.columns, ridge, local, given, stack, tally, new_stream(rng), most) < len(
+                given[1]
+            ):
                 raise Overgrown
             for kept, out, count in zip((waiting, drawn, worst), outputs, tally.counts[DEFERRED:], strict=True):
                 kept.append(_written(out, count))
             size = roots.members.shape[1]
-            work += CALL_NS + ROW_NS * space.width * tally.counts[ROWS] + (EDGE_NS + MEMBER_NS * size) * tally.counts[EDGES]
+            work += (
+                CALL_NS + ROW_NS * space.width * tally.counts[ROWS] + (EDGE_NS + MEMBER_NS * size) * tally.counts[EDGES]
+            )
         roots = Weighted.joined(waiting)
         deepest = roots.sizes >= rules.deepest
         deferred.append(roots.at(deepest))
@@ -134,7 +138,9 @@ def _supports(count: int, room: int) -> Supports:
 def _written(out: Supports, count: int) -> Weighted:
     sizes = out.sizes[:count]
     along = np.arange(sizes.max(initial=1))
-    return Weighted(np.where(along < sizes[:, None], out.members[:count, : len(along)], -1), out.log_weights[:count].copy())
+    return Weighted(
+        np.where(along < sizes[:, None], out.members[:count, : len(along)], -1), out.log_weights[:count].copy()
+    )
 
 
 def _stack(room: int, width: int) -> Stack:
@@ -206,7 +212,9 @@ class Tree:
         return np.exp(log_seen), np.exp(peak)
 
 
-def _log_bounds(space: Space, ridge: float, rules: Rules, roots: Weighted, guess: float, rng: np.random.Generator) -> float:
+def _log_bounds(
+    space: Space, ridge: float, rules: Rules, roots: Weighted, guess: float, rng: np.random.Generator
+) -> float:
     """The log of the sum of the bounds on the roots' edges, from passes whose bar is too high for them to pick any."""
     size, margin = rules.deepest, 40.0
     bar = (guess if guess > -math.inf else np.logaddexp.reduce(roots.log_weights)) + margin
