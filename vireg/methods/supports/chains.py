@@ -58,7 +58,7 @@ class Chains:
         self.each += [Chain(members[members >= 0].astype(int), new_stream(rng)) for members in supports]
 
     def advance(self, steps: int, stretch: Callable[[int, Chain, Tableau], int]) -> None:
-        """Take each chain this many steps on. `stretch` runs one for as long as it can, and returns its steps so far."""
+        """Take each chain this many steps on. `stretch` runs one while it can, and returns its steps so far."""
 
         def resume(index: int) -> float:
             chain = self.each[index]

@@ -119,7 +119,7 @@ class Space:
         return sums
 
     def coefficients(self, members: Array, ridge: Any, rng: np.random.Generator, scale: Any = 1.0) -> Any:
-        """A draw of β given each support, as the rows of a CSR array. `scale` is σ, if J and h are not divided by σ²."""
+        """A draw of β given each support, as the rows of a CSR array. `scale` is σ, unless J and h hold it."""
         from scipy.sparse import csr_array
 
         values, noise = np.zeros(members.shape), rng.standard_normal(members.shape) * np.reshape(scale, (-1, 1))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vireg.compiled import beam as compiled
-from vireg.compiled.beam import BOUNDS, CAP, DEFERRED, DRAWN, EDGES, FLOWS, FOLLOW, ROWS, WEIGH, Rules, Stack, Supports
+from vireg.compiled.beam import BOUNDS, CAP, DEFERRED, EDGES, FLOWS, FOLLOW, ROWS, WEIGH, Rules, Stack, Supports
 from vireg.compiled.lanes import WIDTH
 from vireg.methods.supports.chains import Walked
 from vireg.methods.supports.space import Space, new_stream, stacked, systematic
