@@ -68,7 +68,7 @@ def test_twin_columns_share_their_inclusion():
 
 
 def test_the_chains_make_up_for_exactly_what_a_tight_cap_cuts(monkeypatch):
-    monkeypatch.setattr(tree, "OVERSHOOT", 0.03)
+    monkeypatch.setattr(tree, "OVERSHOOT", 0.01)
     monkeypatch.setattr(beam, "WIDEST", beam.NARROWEST)
     problem, log_z, (inclusion, mean, square) = barriers.twins(1)
     route = beam.Beam(problem, np.random.default_rng(0))

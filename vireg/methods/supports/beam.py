@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from vireg import progress
-from vireg.methods.result import Draws, Note, Result
+from vireg.methods.result import Draws, Note, Result, Status
 from vireg.methods.search import modes
 from vireg.methods.supports.chains import Chains, TooLarge, Walked, are_stuck, frequencies
 from vireg.methods.supports.exchanges import moves
@@ -258,7 +258,7 @@ class Beam:
         draws = self._draws(missed)
         statistics, coefficients = summarise(self.problem, self._moments(missed), draws, {})
         notes = [Note("budget", f"the budget ended at a standard error of {now.se:.2g}")] if now.se > se else []
-        status = "imprecise" if notes else "ok"
+        status: Status = "imprecise" if notes else "ok"
         notes.append(Note("searched", self.found.account, "info"))
         return Result(status, value, now.se, notes, {}, statistics, coefficients, draws=draws)
 

@@ -41,7 +41,7 @@ class Weighted(NamedTuple):
     def sizes(self) -> Array:
         return (self.members >= 0).sum(1)
 
-    def at(self, places: Array) -> "Weighted":
+    def at(self, places: Array | slice) -> "Weighted":
         return Weighted(self.members[places], self.log_weights[places])
 
     def thinned(self, bar: Array | float, rng: np.random.Generator) -> "Weighted":
@@ -111,12 +111,10 @@ def descend(space: Space, ridge: float, rules: Rules, roots: Weighted, most: int
         for part in space.pieces(roots.members):
             outputs = _supports(most, room), _supports(most, room), _supports(1, room)
             outputs[2].log_weights[0] = 0.0
-            tally, given = compiled.Tally(levels, moments, *outputs, np.zeros(5, int)), roots.at(part)
-            given = Supports(given.members, given.sizes, given.log_weights)
-            stack = _stack(room, space.width)
-            if compiled.descend(space.columns, ridge, local, given, stack, tally, new_stream(rng), most) < len(
-                given[1]
-            ):
+            tally, some = compiled.Tally(levels, moments, *outputs, np.zeros(5, int)), roots.at(part)
+            given, stack = Supports(some.members, some.sizes, some.log_weights), _stack(room, space.width)
+            finished = compiled.descend(space.columns, ridge, local, given, stack, tally, new_stream(rng), most)
+            if finished < len(given.sizes):
                 raise Overgrown
             for kept, out, count in zip((waiting, drawn, worst), outputs, tally.counts[DEFERRED:], strict=True):
                 kept.append(_written(out, count))
@@ -128,7 +126,7 @@ def descend(space: Space, ridge: float, rules: Rules, roots: Weighted, most: int
         deepest = roots.sizes >= rules.deepest
         deferred.append(roots.at(deepest))
         roots = roots.at(~deepest)
-    return Pass(levels, moments, *map(Weighted.joined, (deferred, drawn, worst)), work)
+    return Pass(levels, moments, Weighted.joined(deferred), Weighted.joined(drawn), Weighted.joined(worst), work)
 
 
 def _supports(count: int, room: int) -> Supports:
