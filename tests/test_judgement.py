@@ -42,6 +42,7 @@ BOUNDED = ok(5.0, columns={"gap_bound": 0.5})
         ({"ais": ok(5.0, 0.01), "sis": unreliable(7.0, 0.1)}, "ais", {"sis": "in_doubt"}),
         ({"ais": ok(5.0, 0.01), "sis": unreliable(50.0, 0.1, "rounding")}, "ais", {"sis": "rounding"}),
         ({"ais": ok(5.0, 0.0), "sis": ok(50.0, 0.1)}, "ais", {"sis": "differs_from_exact"}),  # an exact route
+        ({"auto": ok(5.0, 0.0), "exact": ok(5.0)}, "exact", {}),
         ({"mine": ok(6.0), "exact": ok(5.0)}, "exact", {"mine": "over_exact"}),
         ({"mine": ok(6.0), "ais": ok(5.0, 0.1)}, None, {"ais": "under_bound"}),
         ({"mine": unreliable(6.0), "ais": ok(5.0, 0.1)}, "ais", {"mine": "in_doubt"}),
@@ -85,10 +86,14 @@ def advice(results, **keys):
 
 def test_the_remedy_is_one_that_has_not_been_tried():
     skipped = Result("skipped")
-    assert "sis suits" in advice({"nmf": ok(1.0), "exact": skipped, "ais": unreliable(5.0)})
-    assert "sis" not in advice({"nmf": ok(1.0), "ais": unreliable(5.0)}, p=10**5)
-    assert advice({"nmf": ok(1.0)}, prior={"kind": "sphere"}).startswith("run with --set methods=nmf,exact (")
-    assert "ais" not in advice({"exact": skipped, "sis": unreliable(10.0, code="annealed")})
+    assert advice({"nmf": ok(1.0), "ais": unreliable(5.0)}).startswith("run with --set methods=nmf,auto (")
+    assert advice({"nmf": ok(1.0), "auto": unreliable(5.0)}) == "try a larger auto.budget."
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delitem(METHODS, "auto")
+        assert "sis suits" in advice({"nmf": ok(1.0), "exact": skipped, "ais": unreliable(5.0)})
+        assert "sis" not in advice({"nmf": ok(1.0), "ais": unreliable(5.0)}, p=10**5)
+        assert advice({"nmf": ok(1.0)}, prior={"kind": "sphere"}).startswith("run with --set methods=nmf,exact (")
+        assert "ais" not in advice({"exact": skipped, "sis": unreliable(10.0, code="annealed")})
     assert advice({"nmf": ok(1.0), "ais": unreliable(5.0, code="rounding")}) == ""
     tried = {name: skipped for name, method in METHODS.items() if method.suits}
     assert advice(tried | {"ais": unreliable(5.0), "sis": unreliable(6.0)}) == "try a larger sis.budget."

@@ -493,7 +493,7 @@ def test_run_says_what_would_settle_a_hard_problem():
         )
     )
     assert "ais unreliable: few chains count" in text
-    assert "methods=nmf,exact,sis" in text
+    assert "methods=nmf,auto" in text
     assert "budget" not in text
     assert "7.5" not in text
 

@@ -27,7 +27,8 @@ class Judgement:
     def __init__(self, methods: Mapping[str, Answers], scales: Scales, product: Array) -> None:
         self.methods, self.size = cross_check(methods, scales, product), len(product)
         self.sound = {name: answers.sound for name, answers in self.methods.items()}
-        self.candidates = [name for name, answers in self.methods.items() if answers.gives_log_z]
+        # In order of preference, where errors are equal.
+        self.candidates = [name for role in ("exact", "estimate") for name in methods if methods[name].role == role]
         self.log_z = self._best(
             {name: (own.value, np.where(own.is_exact, 0.0, own.se)) for name, own in self.methods.items()}
         )

@@ -12,11 +12,11 @@ REFUTED = ("under_bound", "over_bound", "differs_from_exact", "outdone")  # more
 
 
 def remedy(asked: Mapping[str, Answers], setting: Setting) -> str:
-    """One step that has not been tried: further methods if any apply, or else more time for one. "" if none is left."""
+    """One step that has not been tried: a further method, or else more time for one. "" if none is left."""
     if any(answers.has("rounding").all() for answers in asked.values()):
         return ""  # every method would lose as much, and the note has the remedy
     known = {name: answers for name, answers in asked.items() if name in METHODS}
-    tried = set(asked)
+    tried = {*asked, *(route for name in known for route in METHODS[name].routes)}
     if any(answers.has("annealed").any() for answers in asked.values()):  # a method fell back on it
         tried.add("ais")
     untried = [
@@ -24,6 +24,7 @@ def remedy(asked: Mapping[str, Answers], setting: Setting) -> str:
         for name, method in METHODS.items()
         if method.suits and name not in tried and method.variant(setting).applies(setting) is True
     ]
+    untried = [method for method in untried if not any(method.name in other.routes for other in untried)]
     if untried:
         useful = [name for name, answers in known.items() if answers.sound.any()]
         reasons = "; ".join(f"{method.name} {method.suits}" for method in untried)
