@@ -69,6 +69,11 @@ def test_a_dense_factor_with_no_digits_left_is_skipped():
     assert outcome(solve("exact", observed(x, np.ones(2), families.normal(sd=1e7)))) == ("skipped", "singular")
 
 
+def test_a_low_rank_factor_with_one_huge_column_is_skipped():
+    x = np.random.default_rng(0).standard_normal((3, 300)) * [1e7, *[1] * 299]
+    assert outcome(solve("exact", observed(x, np.ones(3), families.normal()))) == ("skipped", "singular")
+
+
 @pytest.mark.parametrize(("name", "value"), [("MAX_LINES", 4), ("MAX_NODES", 1), ("REACH", 1e15), ("REACH", -1.9)])
 def test_the_plane_gives_up_at_each_of_its_limits(name, value, monkeypatch):
     monkeypatch.setattr(plane, name, value)

@@ -1,6 +1,7 @@
 """Known truth, draws and covariances, from Python."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from small import enumerated, gaussian
 
@@ -48,3 +49,25 @@ def test_no_draws_from_a_method_that_has_none():
         vireg.draws(problem, "exact")
     with pytest.raises(vireg.InputError, match="no joint law"):
         vireg.covariance(problem, "ep")
+
+
+def test_the_truth_of_own_arrays_is_in_their_own_units():
+    keys = {"prior": "normal", "sigma2": 9, "statistics": {"product": "b * b0"}}
+    result = vireg.solve(vireg.problem(X, Y, truth=TRUTH, **keys), "exact")
+    _, mean, _ = gaussian(X.T @ X / 9, Y @ X / 9)
+    assert result.statistics["mse"] == pytest.approx(np.mean((mean - TRUTH) ** 2))
+    assert result.statistics["product"] == pytest.approx(np.mean(mean * TRUTH))
+    plain, stretched = (vireg.problem(X * k, Y, truth=TRUTH / k, standardize=True, **keys) for k in (1, 50))
+    assert stretched.truth == pytest.approx(plain.truth)
+    assert plain.truth == pytest.approx(TRUTH * X.std(0), rel=0.02)
+
+
+@pytest.mark.parametrize("truth", [[1, 2], [1, 2, 3, np.nan], "abcd", np.eye(4)])
+def test_a_truth_that_does_not_fit_is_refused(truth):
+    with pytest.raises(vireg.InputError, match="truth: must be 4 finite numbers"):
+        vireg.problem(X, Y, prior="normal", sigma2=1, truth=truth)
+
+
+def test_a_series_of_true_coefficients_is_matched_by_name():
+    table, truth = pd.DataFrame(X, columns=list("abcd")), pd.Series(TRUTH, list("abcd"))
+    assert list(vireg.problem(table, Y, prior="normal", sigma2=9, truth=truth[::-1]).truth) == list(TRUTH)

@@ -18,6 +18,7 @@ from vireg.inference.table import METHODS
 from vireg.inference.table import solve as solve_by_name
 from vireg.inference.together import judged
 from vireg.methods.result import Result
+from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 from vireg.study import config as configs
 from vireg.study import store
@@ -68,16 +69,32 @@ def problem(
     prior: str | Mapping[str, Any] = "sparse",
     sigma2: float | str | Mapping[str, Any] | None = None,
     statistics: Mapping[str, str] | None = None,
+    truth: "ArrayLike | None" = None,
     **keys: Any,
 ) -> AccountedProblem:
-    """A regression on your own data. `y` may name a column of the DataFrame `x`; `keys` are those of `data:`."""
+    """A regression on your own data. `y` may name a column of the DataFrame `x`; `keys` are those of `data:`.
+
+    `truth` has the coefficients that gave y, in the units of x's own columns.
+    """
     with _naming_the_key():
         given = {"prior": prior, "statistics": statistics or {}} | ({} if sigma2 is None else {"sigma2": sigma2})
         config = fields.validate(schema.Config, schema.with_defaults(configs.plain(given)))
         standardize = keys.pop("standardize", schema.is_sparse(prior))
         observed = prepare(x, y, standardize=standardize, **keys)
-        setting = settings.observed_setting(config, observed, bool(standardize))
-    return AccountedProblem(setting, observed.data, account=observed.account)
+        setting = settings.observed_setting(config, observed, bool(standardize), has_truth=truth is not None)
+    known = None if truth is None else _truth(truth, observed)
+    return AccountedProblem(setting, observed.data, known, account=_account(observed))
+
+
+def _truth(given: Any, observed: Observed) -> Array:
+    """On the model's scale. A Series is matched to the columns by name."""
+    p, names = len(observed.data.xty), observed.data.names
+    if names and hasattr(given, "reindex") and set(names) & set(map(str, given.index)):
+        given = given.rename(str).reindex(list(names))
+    values = np.asarray(given)
+    if values.shape != (p,) or values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise InputError(f"truth: must be {p} finite numbers, one for each of the model's columns.", "truth")
+    return values * np.nan_to_num(observed.training.scales)
 
 
 def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[str] = ()) -> AccountedProblem:

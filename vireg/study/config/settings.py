@@ -240,7 +240,7 @@ def _setting(config: Config, full: dict[str, Any], design: Any = None) -> Settin
     return Setting(prior, sigma2, p, n, design, signal, full.get("true_sigma2"), statistics, unknowns=unknowns)
 
 
-def observed_setting(config: Config, observed: Observed, standardized: bool) -> Setting:
+def observed_setting(config: Config, observed: Observed, standardized: bool, has_truth: bool = False) -> Setting:
     """The model for data that came from memory."""
     data, p = observed.data, len(observed.data.xty)
     sigma2 = residual_variance(observed) if config.sigma2 == "residual" else noise(config, p, data.n)
@@ -248,7 +248,7 @@ def observed_setting(config: Config, observed: Observed, standardized: bool) -> 
     if unknowns:
         check_noise(unknowns, p, data.n, data)
     setting = Setting(prior, sigma2, p, data.n, statistics=dict(config.statistics), unknowns=unknowns)
-    check_statistics(setting, observed=True)
+    check_statistics(setting, observed=not has_truth)
     return setting
 
 
