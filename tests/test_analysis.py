@@ -140,7 +140,7 @@ def test_draws_are_joint_and_in_the_tables_units():
     assert ((draws.a != 0) | (draws.b != 0)).all()
     with xarray.open_dataset("draws.nc", group="posterior") as posterior:
         assert posterior.beta.dims == ("chain", "draw", "coefficient")
-        np.testing.assert_allclose(posterior.beta.sel(chain=0, coefficient="b"), draws.b, rtol=1e-12)
+        np.testing.assert_allclose(posterior.beta.sel(chain=0, coefficient="b"), draws.b, rtol=1e-11)
     assert "repeats" in command("draws c.h5 --count 5000 -o draws.csv").stderr
     assert ".csv or .nc" in command("draws c.h5 -o c.h5", status=2).stderr
 

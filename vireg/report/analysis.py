@@ -18,6 +18,7 @@ from vireg.study.data import new_rows
 from vireg.study.store.stored import Details, Stored
 
 WORST = 3  # of mean field's faults, those that are named and shown
+FEW_DRAWS = 1000  # fewer leave an error of over 2% in a predictive sd
 MOST_NUMBERS = 10**8  # in the draws that are asked for: 0.8 GB
 WHENCE_DRAWS = (
     "Draws come from a sound exact method or sampler, under any prior but the sphere; `vireg report` says what each "
@@ -118,6 +119,12 @@ class Analysis:
         assert training is not None, "it is stored with the draws"
         rows = new_rows(training, source)
         self.remarks += rows.account
+        exact = draws.normal and len(draws.weights) > draws.states.shape[1] + 1
+        if not exact and (worth := effective_size(draws)) < FEW_DRAWS:
+            error = f"{1 / np.sqrt(2 * worth):.0%}"
+            self.remarks.append(
+                f"The intervals rest on {worth:.0f} draws, so their widths may be off by about {error}."
+            )
         mean, sigma2 = self.coefficients["post_mean"], self.columns.stored.scales.sigma2[self.row]
         found = prediction.predict(draws, mean, sigma2, rows.x, rows.offset, rows.leverage)
         return {"id": np.array(rows.ids, object)} | found._asdict()

@@ -24,12 +24,16 @@ def write_draws(draws: Draws, names: Array, out: Path) -> None:
 
 def _csv(draws: Draws, names: Array) -> bytes:
     """A column a coefficient, and then one for each unknown, which gives way to a coefficient of its name."""
-    columns = dict(zip(names, draws.states.T, strict=True))
-    for key, values in draws.unknowns.items():
-        while key in columns:
+    header = dict.fromkeys(names, np.empty(0))
+    for key in draws.unknowns:
+        while key in header:
             key += "_"
-        columns[key] = values
-    return to_csv(columns).encode(errors="replace")
+        header[key] = np.empty(0)
+    content = io.BytesIO()
+    content.write(to_csv(header).encode(errors="replace"))
+    # Twelve digits are far more than a draw means, and print three times as fast as all seventeen.
+    np.savetxt(content, np.column_stack([draws.states, *draws.unknowns.values()]), "%.12g", ",")
+    return content.getvalue()
 
 
 def _netcdf(draws: Draws, names: Array) -> bytes:
