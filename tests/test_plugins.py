@@ -145,6 +145,7 @@ def vandal(problem):
         (result(notes="text"), "malformed", "list of vireg.Note"),
         (result(coefficients={"mean": np.zeros(5)}), "malformed", "has the shape (5,), and not (4,)"),
         (result(coefficients={"truth": np.zeros(4)}), "malformed", "`truth`"),
+        (result(columns={"mine_mse": 1}), "malformed", "must have a new name"),
         (result(columns={"gap": 1}), "malformed", "starts with mine_"),
         (result(draws=vireg.Draws(np.zeros((2, 3)), np.ones(2) / 2, np.arange(2))), "malformed", "4 columns"),
         (result(draws=vireg.Draws(np.zeros((2, 4)), np.ones(2), np.arange(2))), "malformed", "sum to 1"),

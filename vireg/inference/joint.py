@@ -6,7 +6,6 @@ import numpy as np
 
 from vireg.inference.draws import TAILS, compact, dense, intervals, numbers_each, thinned
 from vireg.inference.sets import credible_sets
-from vireg.methods.exact import is_normal
 from vireg.methods.method import Method, on_sphere
 from vireg.methods.result import SOUND, Draws, Result
 from vireg.model.arrays import Array
@@ -45,7 +44,7 @@ def _exact_draws(method: Method, problem: Problem, result: Result, rng: np.rando
 
     if not (method.role == "exact" or result.se == 0) or on_sphere(problem.setting):
         return None
-    count, numbers = (KEPT, KEPT_NUMBERS) if is_normal(problem.prior) else (USED, USED_NUMBERS)
+    count, numbers = (KEPT, KEPT_NUMBERS) if problem.prior.is_normal else (USED, USED_NUMBERS)
     return exact_draws(problem, rng, _count(count, numbers, problem.p))
 
 

@@ -18,7 +18,7 @@ from vireg.inference.unknowns.starts import ROUGH, mean_field_peaks, normal_peak
 from vireg.inference.unknowns.surface import Surface
 from vireg.methods.apply import apply
 from vireg.methods.approximate import NMF
-from vireg.methods.exact import EXACT, is_normal
+from vireg.methods.exact import EXACT
 from vireg.methods.exact.routes import exact_time
 from vireg.methods.method import Method
 from vireg.methods.result import SOUND, Note, Result, skipped
@@ -126,7 +126,7 @@ def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_E
     if isinstance(unknowns, Sparse) and sparse.applies(problem):
         return sparse.exact(problem, rng)
     accuracy = FINE if _integrated(problem) < 3 else FINE._replace(step=1.1, tolerance=1e-4)
-    if is_normal(prior) and min(problem.n, problem.p) <= LARGEST_DENSE / 3 and problem.p <= LARGEST_DENSE:
+    if prior.is_normal and min(problem.n, problem.p) <= LARGEST_DENSE / 3 and problem.p <= LARGEST_DENSE:
         closed = NormalSurface(problem)
         return _by(closed, [*scan(closed), *_guesses(problem)], accuracy, FITTED, rng)
     integrated, each = _integrated(problem), exact_time(problem)

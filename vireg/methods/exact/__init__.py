@@ -14,15 +14,11 @@ def is_gaussian_mixture(prior: Prior) -> bool:
     return whole and not prior.curves
 
 
-def is_normal(prior: Prior) -> bool:
-    return prior.is_normal
-
-
 def _cost(setting: Setting) -> Cost:
     """Only the normal prior's route holds a dense factor, and only where XᵀX has no much smaller one."""
     p, n, design = setting.p, setting.n, setting.design
     low_rank = 2 * n < p or (design is not None and design.entries(p, n) <= 2 * p)
-    return cost_of(matrices=int(is_normal(setting.prior) and not low_rank and p <= LARGEST_DENSE))(setting)
+    return cost_of(matrices=int(setting.prior.is_normal and not low_rank and p <= LARGEST_DENSE))(setting)
 
 
 # Every method for the sphere works in the basis of J's eigenvectors.

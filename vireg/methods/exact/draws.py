@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from vireg.methods.exact import enumeration, is_gaussian_mixture, is_normal
+from vireg.methods.exact import enumeration, is_gaussian_mixture
 from vireg.methods.exact.routes import is_uncoupled, largest_enumerated
 from vireg.methods.resampling import systematic
 from vireg.methods.result import Draws
@@ -28,7 +28,7 @@ def exact_draws(problem: Problem, rng: np.random.Generator, count: int) -> Draws
     prior = problem.prior
     if not isinstance(prior, Prior):
         return None
-    if is_normal(prior) and (root := _covariance_root(problem)):
+    if prior.is_normal and (root := _covariance_root(problem)):
         return replace(_equal(_normal(problem, *root, rng, count)), normal=True)
     if is_uncoupled(problem):
         return _equal(product_draws(problem, problem.h, problem.d, rng, count))

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from vireg.methods.exact import is_gaussian_mixture, is_normal
+from vireg.methods.exact import is_gaussian_mixture
 from vireg.methods.exact.enumeration import WORST_CONDITION, sum_states, sum_supports
 from vireg.methods.exact.plane import plane_integral
 from vireg.methods.result import Result, skipped
@@ -55,7 +55,7 @@ def _routes(problem: Problem) -> Iterator[Result]:
         yield _from_tilts(problem, b @ (problem.h - (coupling @ b + problem.d * b) / 2), problem.h, problem.d)
     if is_uncoupled(problem):
         yield _from_tilts(problem, problem.tilt(problem.h, problem.d).c.sum(), problem.h, problem.d)
-    if is_normal(prior):
+    if prior.is_normal:
         yield _normal(problem)
         return
     if isinstance(coupling, Anova) and problem.setting.shifts is None:
@@ -79,7 +79,7 @@ def exact_time(problem: Problem) -> float:
     prior, p, coupling = problem.prior, problem.p, problem.given_coupling
     if prior.low == prior.high or is_uncoupled(problem):
         return 0.0
-    if is_normal(prior):
+    if prior.is_normal:
         rank = min(coupling.left.shape[1], p) if isinstance(coupling, LowRank) else p
         return 0.02 * p * rank**2 if 2 * rank < p or p <= LARGEST_DENSE else math.inf
     if isinstance(coupling, Anova) and problem.setting.shifts is None:

@@ -1,6 +1,7 @@
 """A user's method is held to the contract of `Method`: a breach is refused at once, or becomes the status `failed`."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps
@@ -15,8 +16,7 @@ from vireg.methods.result import SEVERITIES, SOUND, Draws, Note, Result, Status,
 from vireg.methods.summaries import summarise
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem, Setting
-
-OWN_COLUMNS = ("status", "note", "codes", "seconds", "se")  # NAME_status and so on, which every method has
+from vireg.study.config.schema import TAKEN
 
 
 class Malformed(Exception):
@@ -63,7 +63,9 @@ def _uses(name: str, other: str) -> bool:
 
 
 def _is_own(column: str, method: str) -> bool:
-    return str(column).startswith(f"{method}_") and column.removeprefix(f"{method}_") not in OWN_COLUMNS
+    """NAME_status, NAME_gap, NAME_mse and the like are vireg's to fill. A column's own `_se` is the method's."""
+    prefix, _, rest = str(column).partition(f"{method}_")
+    return not prefix and bool(rest) and not re.fullmatch(TAKEN, rest.removesuffix("_se"))
 
 
 def _guarded_applies(applies: Callable[[Setting], Any]) -> Callable[[Setting], bool | str]:
