@@ -24,6 +24,7 @@ from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
 from vireg.study.config import plugins, schema, settings
+from vireg.study.config.fits import fit_paths, read_fit
 from vireg.study.data import Observed, prepare
 from vireg.study.records import Run
 from vireg.study.store.stored import Stored
@@ -60,6 +61,7 @@ TWO_VALUES = "Warning: the response takes only two values, which a model with no
 @dataclass(frozen=True, eq=False)
 class AccountedProblem(Problem):
     account: list[str] = field(default_factory=list)  # what was dropped, imputed and projected out, a sentence a line
+    units: Array | float = 1.0  # coefficients over these are in the table's own units
 
 
 def problem(
@@ -83,7 +85,7 @@ def problem(
         observed = prepare(x, y, standardize=standardize, **keys)
         setting = settings.observed_setting(config, observed, bool(standardize), has_truth=truth is not None)
     known = None if truth is None else _truth(truth, observed)
-    return AccountedProblem(setting, observed.data, known, account=_account(observed))
+    return AccountedProblem(setting, observed.data, known, account=_account(observed), units=observed.training.scales)
 
 
 def _truth(given: Any, observed: Observed) -> Array:
@@ -103,7 +105,8 @@ def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[
         replicate = fields.whole(replicate, low=0)
     first = plan(config, [*overrides, "methods=nmf", "replicates=1"])[0]
     drawn = draw(settings.build_setting(first.config, first.inputs), first, replicate)
-    return AccountedProblem(drawn.setting, drawn.data, drawn.truth, account=account([first]))
+    units = first.inputs["data"].training.scales if "data" in first.inputs else 1.0
+    return AccountedProblem(drawn.setting, drawn.data, drawn.truth, account=account([first]), units=units)
 
 
 def account(runs: Iterable[Run]) -> list[str]:
@@ -146,6 +149,7 @@ def solve(
             f"{strays[0]}: is not among the methods. Give options by method: ais={{'se': 0.1}}.", strays[0]
         )
     checked = {name: _options(name, sections.get(name, {})) for name in names}
+    checked = {name: own | _fits(problem, name, own) for name, own in checked.items()}
     # Methods that check each other must not share their random numbers.
     seeds = {name: [seed, *name.encode()] if several else [seed] for name in names}
     results = {
@@ -163,6 +167,12 @@ def _options(method: str, given: Any) -> dict[str, Any]:
         if given:
             raise InputError(f"takes no options. Remove {', '.join(given)}.")
     return {}
+
+
+def _fits(problem: Problem, method: str, options: dict[str, Any]) -> dict[str, Any]:
+    units = np.broadcast_to(problem.units if isinstance(problem, AccountedProblem) else 1.0, problem.p)
+    with _naming_the_key(method):
+        return {key: read_fit(Path(path), problem.data, units) for key, path in fit_paths(method, options).items()}
 
 
 def run(

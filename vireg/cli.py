@@ -7,6 +7,7 @@ memory ran out or results could not be written, 130 after Ctrl-C, and otherwise 
 import atexit
 import errno
 import gc
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -114,6 +115,7 @@ def main() -> None:
 @click.option("--covariates", metavar="A,B", multiple=True, help="Columns to adjust for, under a flat prior.")
 @click.option("--factors", metavar="A,B", multiple=True, help="Columns that hold categories.")
 @click.option("--impute", type=click.Choice(["mean"], case_sensitive=False), help="Fill in missing predictors.")
+@click.option("--outside", metavar="FILE", type=PATH, help="Another program's fit, to be judged.")
 @out_option
 @set_option
 @jobs_option
@@ -126,6 +128,8 @@ def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | 
     from vireg import api
     from vireg.report.describe import describe
 
+    if outside := given.pop("outside"):
+        overrides += (f"outside.file={json.dumps(str(outside.absolute()), ensure_ascii=False)}",)
     keys = {key: _names(value) if isinstance(value, tuple) else value for key, value in given.items() if value}
     study = api.study(config, overrides, data=keys)
     runs, out = study.runs(sweep=False), out or api.default_results(config)

@@ -8,7 +8,7 @@ import numpy as np
 from vireg.inference import unknowns
 from vireg.inference.misfit import with_misfit
 from vireg.methods.apply import apply
-from vireg.methods.approximate import EP, NMF, TAP
+from vireg.methods.approximate import EP, NMF, OUTSIDE, TAP
 from vireg.methods.asymptotic import LIMIT, REPLICA
 from vireg.methods.exact import EXACT, SPHERE
 from vireg.methods.method import Late, Method, Option, on_sphere
@@ -30,7 +30,9 @@ AUTO = Method(
     suits="chooses among all the routes",
     variants={on_sphere: SPHERE | {"run": Late("vireg.inference.auto:on_the_sphere")}},
 )
-METHODS: dict[str, Method] = {method.name: method for method in (NMF, TAP, EP, AUTO, EXACT, AIS, SIS, LIMIT, REPLICA)}
+METHODS: dict[str, Method] = {
+    method.name: method for method in (NMF, TAP, EP, OUTSIDE, AUTO, EXACT, AIS, SIS, LIMIT, REPLICA)
+}
 
 
 def solve(

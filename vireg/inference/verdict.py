@@ -39,14 +39,15 @@ class Verdict:
         return order[sizes.max(0)[order] > 1]
 
 
-def judge(judgement: Judgement, run: int, table: Mapping[str, Array]) -> Verdict:
-    """`table` has the run's coefficients, as `post_mean`, `nmf_sd` and so on."""
-    gap, se = (float(column[run]) for column in judgement.error_of(judgement.methods["nmf"].value))
-    if np.isnan(gap) or not judgement.sound["nmf"][run]:
+def judge(judgement: Judgement, run: int, table: Mapping[str, Array], method: str = "nmf") -> Verdict:
+    """`table` has the run's coefficients, as `post_mean`, `nmf_sd` and so on. A fit with no value is judged by them."""
+    gap, se = (float(column[run]) for column in judgement.error_of(judgement.methods[method].value))
+    compared = bool(np.isfinite(table["post_inclusion"] + table[f"{method}_inclusion"]).all())
+    if not judgement.sound[method][run] or np.isnan(judgement.log_z.value[run]) or (np.isnan(gap) and not compared):
         return Verdict("no_gap")
     if judgement.rounding[run] > NEGLIGIBLE_GAP:
         return Verdict("lost_in_rounding")
-    faults = _faults(table)
+    faults = _faults(table, method)
     if gap + 2 * se <= NEGLIGIBLE_GAP:
         faults = {kind: 0 * size for kind, size in faults.items()}
     grounds = _grounds(judgement, run)
@@ -59,7 +60,28 @@ def judge(judgement: Judgement, run: int, table: Mapping[str, Array]) -> Verdict
         finding = "borderline"
     elif not grounds:
         finding = "unsearched"
-    return Verdict(finding, gap, se, bool(np.isfinite(table["post_mean"] + table["nmf_mean"]).all()), grounds, faults)
+    return Verdict(finding, gap, se, compared, grounds, faults)
+
+
+def mistakes(found: Verdict, table: Mapping[str, Array], method: str) -> dict[str, Array]:
+    """The coefficients with each kind of fault, the worst first. Each is under the first kind that fits it."""
+    more_likely, narrower = (
+        table[f"{method}_inclusion"] > table["post_inclusion"],
+        table[f"{method}_sd"] < table["post_sd"],
+    )
+    inclusion, mean, spread = (found.faults[kind] for kind in ("inclusion probability", "mean", "spread"))
+    sizes = {
+        "overrated": np.where(more_likely, inclusion, 0.0),
+        "underrated": inclusion,
+        "misplaced": mean,
+        "too_narrow": np.where(narrower, spread, 0.0),
+        "too_wide": spread,
+    }
+    kinds, left = {}, np.ones(len(mean), bool)
+    for kind, size in sizes.items():
+        if len(rows := np.flatnonzero(left & (size > 1))):
+            kinds[kind], left[rows] = rows[np.argsort(-size[rows], kind="stable")], False
+    return kinds
 
 
 def _grounds(judgement: Judgement, run: int) -> str:
@@ -67,7 +89,8 @@ def _grounds(judgement: Judgement, run: int) -> str:
     reference = judgement.methods[judgement.log_z.method[run]]
     if reference.is_exact[run]:
         return "log Z is exact, so no mode is overlooked"
-    if "certified" in (columns := judgement.methods["nmf"].columns) and columns["certified"][run] == 1:
+    columns = judgement.methods["nmf"].columns if "nmf" in judgement.methods else {}
+    if "certified" in columns and columns["certified"][run] == 1:
         return "mean field's optimum is certified unique, so there was no other mode to search for"
     return next((note.text for note in reference.notes[run] if note.code == "searched"), "")
 
@@ -82,18 +105,19 @@ def contradicts_model(free_energy: float, n: int, p: int) -> bool:
 
 
 @np.errstate(invalid="ignore")  # an empty column may keep a prior of infinite variance
-def _faults(table: Mapping[str, Array]) -> dict[str, Array]:
+def _faults(table: Mapping[str, Array], method: str) -> dict[str, Array]:
     """Each coefficient's errors, in units of what is tolerated. Monte Carlo noise is not held against mean field."""
-    wider = np.maximum(table["post_sd"], table["nmf_sd"])
-    shift = np.abs(table["nmf_mean"] - table["post_mean"]) - 3 * np.nan_to_num(table["post_mean_se"])
+    mean, sd, inclusion = (table[f"{method}_{kind}"] for kind in ("mean", "sd", "inclusion"))
+    wider = np.maximum(table["post_sd"], sd)
+    shift = np.abs(mean - table["post_mean"]) - 3 * np.nan_to_num(table["post_mean_se"])
     # Where a discrete prior leaves no doubt, both spreads are rounding, and their ratio means nothing.
     matters = (wider > 1e-7 * np.abs(table["post_mean"])) | (shift > 1e-7 * np.abs(table["post_mean"]))
-    matters &= ~(np.maximum(table["post_inclusion"], table["nmf_inclusion"]) < EXCLUDED)
+    matters &= ~(np.maximum(table["post_inclusion"], inclusion) < EXCLUDED)
     wider = np.maximum(wider, 1e-300)
-    slip = np.abs(table["nmf_inclusion"] - table["post_inclusion"]) - 3 * np.nan_to_num(table["post_inclusion_se"])
+    slip = np.abs(inclusion - table["post_inclusion"]) - 3 * np.nan_to_num(table["post_inclusion_se"])
     faults = {
         "mean": matters * np.clip(shift, 0, 100 * wider) / wider / SHIFT,
-        "spread": matters * np.abs(table["nmf_sd"] - table["post_sd"]) / wider / SPREAD,
+        "spread": matters * np.abs(sd - table["post_sd"]) / wider / SPREAD,
         "inclusion probability": np.maximum(slip, 0) / INCLUSION,
     }
     return {kind: np.nan_to_num(size) for kind, size in faults.items()}

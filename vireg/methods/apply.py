@@ -9,7 +9,7 @@ import numpy as np
 
 from vireg.errors import lacks_memory
 from vireg.methods.method import Late, Method
-from vireg.methods.result import SOUND, Note, Result, failed, skipped
+from vireg.methods.result import NO_VALUE, SOUND, Note, Result, failed, skipped
 from vireg.methods.shared import timed
 from vireg.methods.tails import with_whole_tails
 from vireg.methods.units import in_given_units, in_standard_units
@@ -41,7 +41,7 @@ def apply(
             result = skipped("unresolved", str(error))
         except Exception as error:
             result = crashed(error)
-    if result.status not in ("skipped", "failed") and not np.isfinite(result.value):
+    if result.status not in ("skipped", "failed") and not np.isfinite(result.value) and NO_VALUE not in result.codes:
         result = failed("overflow", "the arithmetic overflowed; rescale the data or the prior")
     if method.needs_data and isinstance(subject, Problem):
         result = _checked_for_rounding(subject, with_whole_tails(subject, result))
@@ -57,10 +57,10 @@ def crashed(error: Exception, context: str = "") -> Result:
 
 def _checked_for_rounding(problem: Problem, result: Result) -> Result:
     """Double precision may lose much in the terms of L, which cancel if the columns are collinear."""
-    if result.status not in SOUND:
+    if result.status not in SOUND or NO_VALUE in result.codes:
         return result
     mean = result.coefficients.get("mean", 0.0)
-    lost = 1e-15 * max(abs(result.value), abs(problem.scales.baseline), float(np.sum(problem.d * mean**2)))
+    lost = 1e-15 * max(abs(result.value), abs(problem.scales.baseline), float(np.nansum(problem.d * mean**2)))
     if lost <= ROUNDING:
         return result
     text = f"the signal so dwarfs the noise that rounding may cost {lost:.1g} nats; centre y, or use `covariates`"

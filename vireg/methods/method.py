@@ -18,7 +18,7 @@ Role = Literal["bound", "approximation", "estimate", "exact", "limit"]
 class Option(NamedTuple):
     """A key of the method's section in a config, which `run` takes as a keyword."""
 
-    kind: type | tuple[str, ...]  # bool, int, float, or the words that it may be
+    kind: type | tuple[str, ...]  # bool, int, float, the words that it may be, or OutsideFit for the path of one
     default: Any = None
     positive: bool = False
 

@@ -9,6 +9,7 @@ from vireg.model.arrays import Array
 
 Status = Literal["ok", "imprecise", "unreliable", "not_converged", "skipped", "failed"]
 SOUND = ("ok", "imprecise")  # the statuses of a value that can be used
+NO_VALUE = "no_value"  # the code of a sound result that has only summaries
 
 # error: why there is no usable value. warning: a limit on the value. info: how it was found.
 Severity = Literal["error", "warning", "info"]

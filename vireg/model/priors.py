@@ -264,14 +264,14 @@ def _window(part: Density, theta: Array, d: Array) -> tuple[Array, Array, Array]
     return window(part.low, part.high, theta + part.slope, d + part.curvature, DEPTH + part.depth)
 
 
-def _tanh_sinh(step: float = 1 / 12, reach: float = 4.0) -> tuple[Array, Array, Array]:
+def tanh_sinh(step: float = 1 / 12, reach: float = 4.0) -> tuple[Array, Array, Array]:
     """Nodes on [0, 1] as distances from both ends, and weights. They bear a singularity at an end."""
     t = np.arange(-reach, reach + step / 2, step)
     before = 1 / (1 + np.exp(-np.pi * np.sinh(t)))
     return before, before[::-1], step * np.pi * np.cosh(t) * before * before[::-1]
 
 
-_TANH_SINH = _tanh_sinh()
+_TANH_SINH = tanh_sinh()
 
 
 @lru_cache(maxsize=4096)

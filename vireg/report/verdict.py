@@ -4,7 +4,7 @@ import math
 
 from vireg.inference.verdict import NEGLIGIBLE_GAP, Verdict, contradicts_model, judge
 from vireg.model.arrays import Array
-from vireg.report import formats, hyperparameters
+from vireg.report import formats, hyperparameters, outside
 from vireg.report.analysis import WORST
 from vireg.report.columns import Columns
 from vireg.study.phrases import plural, some
@@ -28,6 +28,10 @@ MISFIT = (
 
 def verdict(columns: Columns, row: int) -> list[str]:
     """Paragraphs on one run of observed data."""
+    return [*_on_mean_field(columns, row), *outside.verdict(columns, row)]
+
+
+def _on_mean_field(columns: Columns, row: int) -> list[str]:
     if "nmf" not in columns.methods:
         return []
     table = columns.coefficients(row)

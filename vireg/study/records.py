@@ -1,6 +1,6 @@
 """What passes between the config, the workers, the results file and the reports."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from vireg.methods.result import Result
@@ -16,6 +16,7 @@ class Task:
     method: str
     options: dict[str, Any]
     role: str = ""  # the method's, kept so that its results can be read without it
+    files: dict[str, Any] = field(default_factory=dict)  # what those options hold that name a file; never stored
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from vireg.methods.approximate import NMF
 from vireg.methods.exact import EXACT
 from vireg.methods.exact.routes import exact_time
 from vireg.methods.method import Method
-from vireg.methods.result import SOUND, Note, Result, skipped
+from vireg.methods.result import NO_VALUE, SOUND, Note, Result, skipped
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE
@@ -54,8 +54,15 @@ def over_unknowns(
     elif method.role == "estimate":
         result = sampled(method, problem, rng, threads, **options)
     else:
-        return _by(Surface(method, problem, **options), _guesses(problem), _accuracy(problem), FITTED, rng)
+        return _approximation(method, problem, rng, options)
     return _judged(method, problem, result, rng, threads)
+
+
+def _approximation(method: Method, problem: Problem, rng: np.random.Generator, options: dict[str, Any]) -> Result:
+    surface = Surface(method, problem, **options)
+    if NO_VALUE in (first := surface.run(surface.values(scan(surface)[0]))).codes:
+        return first
+    return _by(surface, _guesses(problem), _accuracy(problem), FITTED, rng)
 
 
 # Mean field
@@ -69,9 +76,7 @@ def _mean_field(problem: Problem, checks: bool = True, oracle: bool = False) -> 
     peak = solution.surface.run(solution.surface.values(solution.integral.points[0]), checks=checks)
     columns = {name: value for name, value in peak.columns.items() if name != "gap_bound"}
     notes = [*result.notes, *(note for note in peak.notes if note.severity != "error")]
-    # The rule's error stays with the bound, since the cross-checks must allow for it.
-    se = max(solution.integral.se, 10 * FINE.tolerance) if solution.surface.integrated else math.nan
-    return replace(result, se=se, columns=columns, notes=notes)
+    return replace(result, columns=columns, notes=notes)
 
 
 @shared

@@ -96,6 +96,8 @@ def result_of(solution: Solution) -> Result:
     if summit and surface.noisy:
         statistics |= _fitted_errors(surface, summit, integral.points[0])
     shown = se if surface.noisy or status == "imprecise" else math.nan
+    if surface.method.role == "bound" and surface.integrated:  # the cross-checks must allow for the rule's error
+        shown = max(se, 10 * FINE.tolerance)
     return Result(status, integral.value, shown, notes, statistics=statistics, coefficients=coefficients)
 
 

@@ -1,7 +1,8 @@
-"""Approximations that optimise: mean field, TAP and expectation propagation."""
+"""Approximations that optimise: mean field, TAP and expectation propagation; and one that is given."""
 
 from vireg.methods.exact import SPHERE
 from vireg.methods.method import Late, Method, Option, all_of, cost_of, fits_dense, on_sphere, product_prior
+from vireg.model.outside import OutsideFit
 
 NMF = Method(
     "nmf",
@@ -34,4 +35,12 @@ EP = Method(
     uses=("nmf",),
     applies=all_of(product_prior, fits_dense),
     cost=cost_of(matrices=4),
+)
+OUTSIDE = Method(
+    "outside",
+    Late("vireg.methods.approximate.outside:outside"),
+    role="bound",
+    label="outside fit",
+    options={"file": Option(OutsideFit)},
+    weighted=True,
 )

@@ -55,7 +55,7 @@ def outcomes(run: Run, threads: int = 1) -> Iterator[Outcome]:
     for task in on_data:
         rng = np.random.default_rng(stream(run.config, run.replicate, task.method))
         with progress.doing(task.method):
-            result = solve(task.method, problem, rng, threads, **task.options)
+            result = solve(task.method, problem, rng, threads, **task.options | task.files)
             result = _answered(task.method, problem, result, rng) if training else replace(result, draws=None)
         yield Outcome({task.key: result}, scales, problem.truth, problem.data.names, training)
 

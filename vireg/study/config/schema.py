@@ -21,6 +21,7 @@ from vireg.errors import InputError
 from vireg.inference.table import METHODS
 from vireg.methods.method import Option
 from vireg.model.families import PRIORS
+from vireg.model.outside import OutsideFit
 from vireg.study.config import priors
 from vireg.study.config.designs import DESIGN_KINDS, DesignSection, finite
 from vireg.study.config.models import UNKNOWN
@@ -155,4 +156,4 @@ def _option_type(option: Option) -> Any:
     if option.positive:
         return Count if option.kind is int else Positive
     whole = Annotated[int, PlainValidator(lambda value: fields.whole(value, -fields.MAX_COUNT))]
-    return {int: whole, float: Number}.get(option.kind, option.kind)
+    return {int: whole, float: Number, OutsideFit: str}.get(option.kind, option.kind)

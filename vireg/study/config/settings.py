@@ -18,12 +18,14 @@ from vireg.errors import InputError
 from vireg.inference.table import METHODS, revisions
 from vireg.inference.unknowns import REVISION as UNKNOWNS_REVISION
 from vireg.model.arrays import Array
+from vireg.model.outside import OutsideFit
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.model.unknowns import Units
 from vireg.study.config import plugins
 from vireg.study.config.degenerate import check_noise
 from vireg.study.config.designs import LINE, DesignSection, Size
+from vireg.study.config.fits import contents, fit_paths, read_fit
 from vireg.study.config.models import Model, build_model, build_signal, evaluate
 from vireg.study.config.priors import PriorSection, open_numbers, spell
 from vireg.study.config.schema import Config
@@ -45,6 +47,7 @@ class Planner:
         self.folder, self.here, self.read = folder, here, read
         self.inputs: dict[Any, dict[str, Any]] = {}
         self._plugins = cache(plugins.packed)
+        self.fits: dict[tuple[str, str], OutsideFit] = {}
         self.residuals: dict[str, float] = {}
         self.checked: set[Any] = set()
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
@@ -54,7 +57,7 @@ class Planner:
             raise Refusal(
                 f"can be at most {max_replicates:,} on a grid of this size. Split the study.", ("replicates",)
             )
-        methods = config.methods or default_methods(config)
+        methods = tuple(dict.fromkeys([*(config.methods or default_methods(config)), *_given_fits(config)]))
         fill = self._observed if config.data else self._simulated
         filled, inputs, data_bytes, entries = fill(config)
         parts = self._plugins(methods, config.design.kind if config.design else "")
@@ -66,7 +69,7 @@ class Planner:
             full["unknowns"] = {"keys": setting.unknowns.keys, "kind": setting.unknowns.kind}
         memory, work = self._cost(config, setting, methods, data_bytes, entries)
         check_statistics(setting, observed=config.data is not None)
-        tasks = tuple(make_task(config, method, setting) for method in methods)
+        tasks = tuple(make_task(config, method, setting, self._fits(config, method, inputs)) for method in methods)
         # `residual` stands for itself, since its last digits may differ between machines.
         sigma2 = config.sigma2 if config.sigma2 == "residual" else full["sigma2"]
         problem = digest(shape(full), full["prior"], sigma2, response := _response(full, config))
@@ -124,6 +127,17 @@ class Planner:
         filled |= {"signal": "prior"} if config.signal is None else {}
         filled |= {"digest": inputs["digest"]} if inputs else {}
         return filled, inputs, data_bytes, entries
+
+    def _fits(self, config: Config, method: str, inputs: dict[str, Any]) -> dict[str, OutsideFit]:
+        fits = {}
+        for key, path in fit_paths(method, _options(config, method)).items():
+            if not config.data:
+                raise Refusal("judges a fit to your own data, so it needs `data`.", (method,))
+            if (asked := (path, inputs["data"].digest)) not in self.fits:
+                with blame(method, key):
+                    self.fits[asked] = read_fit(self.folder / path, inputs["data"].data, inputs["data"].training.scales)
+            fits[key] = self.fits[asked]
+        return fits
 
     def _read_design(self, section: DesignSection, n: Expression | None) -> dict[str, Any]:
         if section.file_key is None:
@@ -190,11 +204,21 @@ def default_methods(config: Config) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*usual, *(name for name in METHODS if name in config.model_fields_set)]))
 
 
-def make_task(config: Config, method: str, setting: Setting) -> Task:
-    options = getattr(config, method).model_dump(exclude_defaults=True) if METHODS[method].options else {}
+def _options(config: Config, method: str) -> dict[str, Any]:
+    return getattr(config, method).model_dump(exclude_defaults=True) if METHODS[method].options else {}
+
+
+def _given_fits(config: Config) -> list[str]:
+    """The methods that were given a fit to judge, which are run whatever `methods` says."""
+    return [method for method in METHODS if fit_paths(method, _options(config, method))]
+
+
+def make_task(config: Config, method: str, setting: Setting, fits: dict[str, OutsideFit]) -> Task:
+    options = _options(config, method)
     statistics = {name: formula.text for name, formula in config.statistics.items()}
     revision = [revisions(method), UNKNOWNS_REVISION, revisions("nmf")] if setting.unknowns else revisions(method)
-    return Task(digest(method, revision, options, statistics), method, options, METHODS[method].role)
+    key = digest(method, revision, options, statistics, *contents(fits))
+    return Task(key, method, options, METHODS[method].role, fits)
 
 
 def digest(*parts: Any) -> str:
