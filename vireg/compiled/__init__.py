@@ -96,7 +96,10 @@ def routine(function: Callable[..., Any], inline: bool = False) -> Any:
     import numba
 
     options: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "_nrt": False, "forceinline": inline}
-    return numba.njit(**options)(function)
+    compiled: Any = numba.njit(**options)(function)
+    typed = compiled.get_call_template  # numba would compile it anew for every constant that it is called with
+    compiled.get_call_template = lambda kinds, keywords: typed(tuple(map(numba.types.unliteral, kinds)), keywords)
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Any:

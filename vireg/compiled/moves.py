@@ -191,7 +191,7 @@ def _weigh(
             theta, d = _get(jumps, a, PULLED + side), jumps.tables[side, a, a]
             for b in range(a):
                 theta -= jumps.tables[side, a, b] * _get(jumps, b, row)
-            c, value = site(prior, lift(t), theta, d, uniforms(chains, step + a, s), draw, size < 0)
+            c, value = site(prior, lift(t), theta, d, uniforms(chains, step + a, s), draw, False)
             if draw:
                 _put(jumps, a, row, value)
             later += _get(jumps, a, row) * (theta - d / 2 * _get(jumps, a, row)) - c

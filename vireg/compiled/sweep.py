@@ -189,8 +189,8 @@ def tilted(prior: Any, theta: Table, d: Table, u: Table, out: Table) -> None:
     The arrays are flat, with equally many numbers for each d in turn and 32 spare.
     """
     count = (theta.size - WIDTH) // d.size
-    draw, rough = u.size > 0, count < 0  # not a literal, for which `site` would be compiled once more
+    draw = u.size > 0
     for i in range(d.size):
         for k in range(i * count, (i + 1) * count, WIDTH):  # what runs over is overwritten by the next coordinate
-            c, b = site(prior, 0.0, load(theta, k), d[i], load(u if draw else theta, k), draw, rough)
+            c, b = site(prior, 0.0, load(theta, k), d[i], load(u if draw else theta, k), draw, False)
             store(out, k, b if draw else c)
