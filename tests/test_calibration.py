@@ -1,6 +1,7 @@
 """A slice of scripts/calibrate.py. With 120 problems, coverage has a standard error of 2%."""
 
 import calibrate
+import cases
 import numpy as np
 import pytest
 
@@ -8,9 +9,13 @@ from vireg.methods.sampling.sampler import Sampler
 
 
 def faults(count):
-    trials = [trial for index in range(5000, 5000 + count) for trial in calibrate.attempt(index, budget=1_000_000)]
+    trials = [
+        trial
+        for index in range(5000, 5000 + count)
+        for trial in calibrate.attempt("plain", index, ("ais", "sis"), budget=1_000_000)
+    ]
     assert not [trial for trial in trials if trial.status == "failed" or np.isnan(trial.error)]
-    return calibrate.faults(trials, least=0.95 - 3 * (0.05 * 0.95 / count) ** 0.5, most=1.0)
+    return calibrate.faults(trials, least=0.95 - 3 * (0.05 * 0.95 / count) ** 0.5)
 
 
 def test_the_intervals_hold_the_truth():
@@ -36,5 +41,5 @@ def test_the_quadrature_that_stands_for_the_truth(name):
 
     from vireg.inference.table import solve
 
-    problem, _ = coupled("dense", 3, calibrate.EVERYWHERE[name][0], 0.1)
-    assert calibrate.quadrature(problem) == pytest.approx(solve("exact", problem).value, abs=1e-9)
+    problem, _ = coupled("dense", 3, cases.EVERYWHERE[name][0], 0.1)
+    assert cases.quadrature(problem) == pytest.approx(solve("exact", problem).value, abs=1e-9)

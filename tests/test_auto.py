@@ -1,0 +1,108 @@
+"""The choice of a route, and what every route must give."""
+
+import numpy as np
+import problems
+import pytest
+from small import coupled, enumerated
+
+import vireg
+from vireg.inference import auto
+from vireg.inference.table import ROUTES, solve
+from vireg.methods.result import Note, Result
+from vireg.methods.sampling.job import Offer
+from vireg.model import families as f
+
+ATOMS = f.discrete([-1, 0, 1], [0.25, 0.5, 0.25])
+
+
+def route(result):
+    (code,) = (code for code in result.codes if code.startswith("route_"))
+    return code.removeprefix("route_")
+
+
+def test_the_option_names_every_route():
+    assert tuple(auto.ROUTES) == ROUTES
+
+
+@pytest.mark.parametrize(
+    ("kind", "p", "prior", "sigma2", "expected"),
+    [
+        ("dense", 10, ATOMS, 0.1, "exact"),
+        ("dense", 200, f.normal(), 0.1, "exact"),
+        ("anova", 40, f.uniform(), 1.0, "exact"),
+        ("dense", 100, f.uniform(), 0.1, "sis"),
+        ("dense", 100, ATOMS, 0.1, "capped"),
+    ],
+)
+def test_the_route_suits_the_problem(kind, p, prior, sigma2, expected):
+    result = solve("auto", coupled(kind, p, prior, sigma2)[0])
+    assert (result.status, route(result), result.se == 0) == ("ok", expected, expected == "exact")
+
+
+def test_a_large_structured_problem_is_annealed_with_no_dense_matrix():
+    frame = vireg.run({"design": "anova", "prior": "uniform", "p": 20_000})
+    assert (frame["auto_status"][0], frame["auto_route"][0]) == ("ok", "ais")
+
+
+@pytest.mark.parametrize(("name", "sigma2"), [("sis", 2.0), ("capped", 0.05), ("ais", 0.05)])
+def test_every_route_gives_the_joint_law(name, sigma2):
+    problem, _ = coupled("dense", 8, ATOMS, sigma2, seed=2)
+    log_z, states, mass = enumerated(problem)
+    result = solve("auto", problem, route=name)
+    assert route(result) == name and abs(result.value - log_z) < 4 * result.se
+    draws = result.draws
+    assert draws.weights.sum() == pytest.approx(1) and len(set(draws.batches)) >= 32
+    assert (draws.states.T * draws.weights) @ draws.states == pytest.approx((states.T * mass) @ states, abs=0.05)
+
+
+def test_a_fit_on_one_of_two_modes_is_made_whole_by_the_chains():
+    x = np.random.default_rng(0).standard_normal((200, 30))
+    x[:, 1] = x[:, 0]
+    prior = {"kind": "discrete", "values": [0, 1], "weights": [0.95, 0.05]}
+    both, one = (vireg.problem(columns, x[:, 0], prior=prior, sigma2=1) for columns in (x, x[:, 1:]))
+    result, single = solve("auto", both, route="capped"), solve("sis", one)
+    more = both.scales.log_evidence(result.value) - one.scales.log_evidence(single.value)
+    assert abs(more - np.log(2 * 0.95)) < 4 * np.hypot(result.se, single.se)
+    assert result.coefficients["inclusion"][:2] == pytest.approx(0.5, abs=0.04)
+
+
+def test_a_route_that_cannot_vouch_for_its_value_gives_way(monkeypatch):
+    doubtful = Result("unreliable", 1e3, 0.1, [Note("heavy_tail", "", "error")])
+    monkeypatch.setitem(
+        auto.ROUTES, "capped", auto.ROUTES["capped"]._replace(pilot=lambda job: Offer(0, lambda: doubtful))
+    )
+    problem = problems.draw("chain").problem()
+    result = solve("auto", problem, route="sampled")
+    assert (result.status, route(result)) == ("ok", "ais")
+    assert abs(problem.scales.log_evidence(result.value) - problems.TRAPS["chain"].log_evidence) < 4 * result.se
+
+
+def test_a_signal_that_no_route_finds_is_unreliable():
+    result = solve("auto", problems.draw("hidden").problem(), budget=200_000)
+    assert result.status == "unreliable" and result.codes[0] == "few_chains"
+
+
+def test_a_forced_route_that_does_not_apply_is_skipped():
+    result = solve("auto", problems.draw("twins").problem(), route="sis")
+    assert (result.status, result.codes) == ("skipped", ["no_route"])
+
+
+def test_a_seed_fixes_the_result_whatever_the_threads():
+    one, two = (solve("auto", coupled("dense", 100, ATOMS, 0.1)[0], threads=threads) for threads in (1, 2))
+    assert (one.value, one.se) == (two.value, two.se)
+
+
+def test_the_summaries_have_a_target_of_their_own():
+    problem = problems.draw("chain").problem()
+    errors = [solve("ais", problem, se=0.1, summary_se=se).coefficients["inclusion_se"].max() for se in (0.05, 0.004)]
+    assert errors[1] <= 0.004 < errors[0] <= 0.05
+
+
+@pytest.mark.parametrize(
+    ("keys", "methods"),
+    [({}, "nmf auto"), ({"ais": {"se": 0.1}}, "nmf auto ais"), ({"prior": "sphere"}, "nmf tap auto")],
+)
+def test_the_default_methods(keys, methods):
+    row = vireg.run({"design": "gaussian", "prior": "rademacher", "p": 8, "n": 30} | keys).iloc[0]
+    ran = [name.removesuffix("_status") for name in row.index if name.endswith("_status") and row[name] == "ok"]
+    assert ran == methods.split() and (row["auto_route"], row["auto_se"], row["reference"]) == ("exact", 0, "auto")
