@@ -59,7 +59,7 @@ def test_a_fit_on_one_of_two_modes_is_made_whole_by_the_chains():
     x = np.random.default_rng(0).standard_normal((200, 30))
     x[:, 1] = x[:, 0]
     prior = {"kind": "discrete", "values": [0, 1], "weights": [0.95, 0.05]}
-    both, one = (vireg.problem(columns, x[:, 0], prior=prior, sigma2=1) for columns in (x, x[:, 1:]))
+    both, one = (vireg.problem(columns, x[:, 0] + 0.1, prior=prior, sigma2=1) for columns in (x, x[:, 1:]))
     result, single = solve("auto", both, route="capped"), solve("sis", one)
     more = both.scales.log_evidence(result.value) - one.scales.log_evidence(single.value)
     assert abs(more - np.log(2 * 0.95)) < 4 * np.hypot(result.se, single.se)

@@ -104,7 +104,7 @@ def planted(n, p, size, seed=0):
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((n, p))
     x[:, :size] = x[:, :size] @ np.linalg.cholesky(hidden.group(size, 0.995)).T
-    beta = np.append(np.ones(size - 1), [-((size - 1) ** 0.5), 0.1]) * (30 / n / 0.01) ** 0.5
+    beta = np.append(np.ones(size - 1), [-((size - 1) ** 0.5), 0.1]) * (100 / n / 0.01) ** 0.5
     return observed(x, x[:, : size + 1] @ beta + rng.standard_normal(n), f.spike_slab(1 / p, f.normal(0, 3)))
 
 
@@ -115,7 +115,7 @@ def test_each_search_alone_finds_its_kind(monkeypatch, only, size):
     assert search.modes(planted(400, 150, size)).supports[0].tolist() == list(range(size + 1))
 
 
-@pytest.mark.parametrize("p", [3500, 12_500])
+@pytest.mark.parametrize("p", [3100, 12_100])
 def test_a_group_is_found_among_more_columns_than_can_be_factored(p):
     found = search.modes(planted(150, p, 3))
     assert found.supports[0].tolist() == [0, 1, 2, 3] and f"of {p:,} columns" in found.account

@@ -18,11 +18,13 @@ from vireg.methods.exact import sphere
 from vireg.methods.exact.routes import exact, exact_time
 from vireg.methods.result import SOUND, Note, Result, skipped
 from vireg.methods.sampling import ais, capped, sis
-from vireg.methods.sampling.job import Job, Offer
+from vireg.methods.sampling.job import LEAST_TARGET, Job, Offer, sweep_time
+from vireg.methods.supports import beam
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.problem import Problem
 
 AT_ONCE = 3e8  # nanoseconds: an exact value, or `sis` under the certificate, is taken unasked if it is so quick
+BEAM_PILOT = 5e7
 WORTH_A_PILOT = 2.0  # the best offer must cost so many times as much as the next route's pilot
 
 
@@ -50,9 +52,27 @@ def _capped_entry(job: Job) -> float:
     return math.inf if job.problem.p > LARGEST_DENSE or certified(job.problem) else capped.least_time(job)
 
 
+def _beam_entry(job: Job) -> float:
+    return BEAM_PILOT if beam.applies(job.problem) and not certified(job.problem) else math.inf
+
+
+def _beam(job: Job) -> Offer | None:
+    piloted = beam.Beam(job.problem, job.rng, job.threads, job.se or LEAST_TARGET)
+    if piloted.doubt:
+        return None
+    target, sweep = job.target(piloted.log_z), sweep_time(job.problem, job.problem.coupling)
+
+    def run() -> Result | None:
+        result = piloted.run(target, job.sweeps(sweep) * sweep, job.summary_se)
+        return result if math.isfinite(result.value) else None
+
+    return Offer(piloted.work(target), run)
+
+
 ROUTES = {
     "exact": Route("exact", lambda job: exact_time(job.problem), _exact),
     "sis": Route("by importance sampling from a certified fit", _sis_entry, sis.offer),
+    "beam": Route("by a beam over supports", _beam_entry, _beam),
     "capped": Route("by capped importance sampling", _capped_entry, capped.offer),
     "ais": Route("by annealing", ais.least_time, ais.offer),
 }

@@ -17,7 +17,7 @@ from vireg.methods.sampling import AIS, OPTIONS, SIS, sampling_cost
 from vireg.methods.summaries import CDF
 from vireg.model.problem import Problem, Setting
 
-ROUTES = ("exact", "sis", "capped", "ais")
+ROUTES = ("exact", "sis", "beam", "capped", "ais")
 AUTO = Method(
     "auto",
     Late("vireg.inference.auto:auto"),

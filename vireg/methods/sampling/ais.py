@@ -24,12 +24,14 @@ from vireg.methods.sampling.job import Job, Offer, sweep_time
 from vireg.methods.sampling.sampler import Batch, Sampler
 from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.sampling.weights import Estimate, estimate, log_mean, spread
+from vireg.methods.search import modes
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
 SPREAD = 0.4  # of the weights, that the pilot aims for: longer schedules gain next to nothing
 USUAL_SWEEPS, MOST_SWEEPS = 500, 100_000  # from the prior
 EXPLORATION = 2e7  # coordinate updates that a run from the prior spends at least, in search of rare modes
+STRIDE = 2.0
 UNSEEN = 5.0  # nats above the usual weights, from which a chain is too rare for the run to have counted its like
 SLACK = 3.0  # nats by which the ELBOs of two optima may misjudge the ratio of their modes' masses
 MOST_CHECKED = 6  # optima
@@ -43,7 +45,7 @@ COLLINEAR = Note("forced_start", "the columns are too collinear for chains to le
 @dataclass(frozen=True)
 class Schedule:
     times: Array  # its shape, to be stretched to any number of sweeps
-    finest: Array  # times that every schedule must be as fine as; from the prior, just 0
+    finest: Array  # times that every schedule must be as fine as
 
     def stretched(self, sweeps: int) -> Array:
         """So many sweeps, and more wherever `finest` is finer."""
@@ -56,6 +58,7 @@ class Schedule:
 class Start(NamedTuple):
     path: paths.Path
     schedule: Schedule
+    exploration: float = 0.0
     doubt: Note | None = None  # why the result could not be trusted, if the user insists on this start
 
 
@@ -83,12 +86,12 @@ def offer(job: Job) -> Offer:
 def _prepare(job: Job, start: str) -> tuple[Sampler, Start, Plan]:
     chosen = _choose_start(job, start)
     sampler = Sampler(job, chosen.path)
-    return sampler, chosen, _pilot(sampler, chosen.schedule, 1)
+    return sampler, chosen, _pilot(sampler, chosen.schedule, 1, chosen.exploration)
 
 
 def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
     """Try longer schedules while the result is in doubt, as far as the budget goes."""
-    problem, (_, schedule, forced), bounds = sampler.problem, start, []
+    problem, (_, schedule, exploration, forced), bounds = sampler.problem, start, []
     while True:
         sweeps = len(plan.times) - 1
         if problem.truth is not None and problem.setting.well_specified and not forced:
@@ -98,7 +101,7 @@ def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
         doubt = _doubt(sampler, plan, outcome.estimate, bounds[-1] if bounds else -math.inf)
         if (outcome.posterior and not doubt) or not may_lengthen or 2 * sweeps > _longest(sampler):
             break
-        plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)))
+        plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)), exploration)
     # Only the first schedule is chosen without sight of the truth, so only its reverse run is a bound.
     return replace(to_result(sampler, outcome, forced or doubt), columns={"ais_upper": bounds[0]} if bounds else {})
 
@@ -106,18 +109,35 @@ def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
 def _choose_start(job: Job, start: str) -> Start:
     problem = job.problem
     if start == "nmf" or (start == "auto" and certified(problem)):
-        finest, doubt = _finest(problem), None
+        finest, doubt = _finest_from_mean_field(problem), None
         affordable = job.sweeps(sweep_time(problem, problem.coupling)) / (2 * FEWEST_CHAINS)
         if not certified(problem):
             doubt = UNCERTIFIED
         elif len(finest) - 1 > np.clip(affordable, 1, MOST_SWEEPS):
             finest, doubt = finest[[0, -1]], COLLINEAR
         if start == "nmf" or not doubt:
-            return Start(paths.from_mean_field(problem), Schedule(np.array([0.0, 1.0]), finest), doubt)
-    return Start(paths.from_prior(problem), Schedule(paths.prior_times(problem, 256), np.zeros(1)))
+            return Start(paths.from_mean_field(problem), Schedule(np.array([0.0, 1.0]), finest), doubt=doubt)
+    schedule = Schedule(paths.prior_times(problem, 256), _finest_from_prior(problem))
+    return Start(paths.from_prior(problem), schedule, EXPLORATION)
 
 
-def _finest(problem: Problem) -> Array:
+def _finest_from_prior(problem: Problem) -> Array:
+    """Times fine enough that no mode's odds rise by more than STRIDE nats in a sweep, while they are near even.
+
+    A mode that no chain holds at one time and many hold at the next is missing from the weights, with no sign of it.
+    Its log odds are t times its fit, less its price in the prior, so they are even at t = price/fit.
+    """
+    if problem.prior.curvature is not None or not (found := modes(problem)).exchanges:
+        return np.zeros(1)
+    size = max(len(side) for exchange in found.exchanges for side in exchange)
+    price = 1.3 * size * max(math.log(problem.d.max() + 1 / found.scales.wide) / 2 - found.scales.penalty, 1.0)
+    fit = max(max(float(found.state(k) @ problem.h) / 2 for k in range(len(found.supports))), price)
+    length = math.log1p(fit / price)
+    times = np.expm1(np.linspace(0, length, math.ceil(length * price * 1.5 / STRIDE) + 1))
+    return times / times[-1]
+
+
+def _finest_from_mean_field(problem: Problem) -> Array:
     """Times fine enough for the posterior's softest direction to keep up. If it lags, the weights have no variance.
 
     In units of the tilted variances, that direction's precision falls from 1 to λ along the path, and a sweep
@@ -137,9 +157,9 @@ def _longest(sampler: Sampler) -> int:
     return int(np.clip(sampler.budget / (1.5 * FEWEST_CHAINS), 1, MOST_SWEEPS))
 
 
-def _pilot(sampler: Sampler, schedule: Schedule, sweeps: int) -> Plan:
+def _pilot(sampler: Sampler, schedule: Schedule, sweeps: int, exploration: float) -> Plan:
     """Lengthen the schedule while that pays, and move its sweeps to where the weights spread."""
-    p, exploration = sampler.problem.p, EXPLORATION if len(schedule.finest) == 1 else 0.0
+    p = sampler.problem.p
     groups, cost = int(np.clip(400 / p, 2, 16)), math.inf
     if exploration:  # shared among eight times the fewest chains, if that leaves each a useful number of sweeps
         sweeps = max(sweeps, int(min(np.clip(exploration / (8 * FEWEST_CHAINS * p), 8, 256), _longest(sampler))))
@@ -153,7 +173,8 @@ def _pilot(sampler: Sampler, schedule: Schedule, sweeps: int) -> Plan:
         at_limit = 1.3 * sweeps > _longest(sampler)
         if found <= 1.5 * SPREAD or (measurable and cost > 1.3 * before) or at_limit:
             caps = np.append(np.full(p - 1, np.nan), np.inf) if at_limit and not measurable and sweeps > 1 else None
-            return Plan(times, batch.log_w, caps, exploration / (p * sweeps))
+            jolt = math.exp(STRIDE) / 2 if exploration and len(schedule.finest) > 1 else 0.0
+            return Plan(times, batch.log_w, caps, exploration / (p * sweeps), jolt)
         if sweeps > 3:
             schedule = replace(schedule, times=_evened(times, batch))
         growth = np.clip((found if measurable else batch.log_w.var()) / SPREAD, 2, 8)

@@ -44,6 +44,7 @@ class Plan:
     pilot: Array  # its log weights, a row a group
     caps: Array | None = None  # as in `Chains`, if chains are resampled or their weights capped
     fewest: float = 0  # chains, however small the error looks
+    jolt: float = 0  # what one chain in a rare mode could add to the weights, over their mean
     missed: Missed = Missed()  # noqa: RUF009  (it is immutable)
 
     @property
@@ -73,7 +74,7 @@ def sample(sampler: Sampler, plan: Plan, may_give_up: bool = False) -> Sample:
     batch = sampler.run(plan.times, groups, size, tolerance, plan.caps, keep)
     for attempt in itertools.count():
         found, posterior, chains = estimate(batch.log_w, plan.resampled), None, batch.log_w.size
-        floor = _least_error(job.problem, chains) + sampler.precision(tolerance, sweeps)[2]
+        floor = _least_error(job.problem, chains) + plan.jolt / chains + sampler.precision(tolerance, sweeps)[2]
         progress.report(f"standard error {found.se:.2g}, target {target:.2g}")
         off_plan = may_give_up and attempt < 2 and chains < most / 2 and _worse(found, pilot)
         if off_plan or _hopeless(found, min(chains / most, 1), plan.resampled):

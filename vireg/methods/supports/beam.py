@@ -90,6 +90,11 @@ class Beam:
         """The work so far, in estimated nanoseconds."""
         return self.space.work
 
+    @property
+    def log_z(self) -> float:
+        """The estimate so far."""
+        return float(self.problem.scales.log_z(self._estimate().value + self.offset))
+
     def work(self, se: float) -> float:
         """The further work that this standard error needs."""
         if self.doubt:
@@ -249,8 +254,7 @@ class Beam:
         return True
 
     def _result(self, se: float) -> Result:
-        now = self._estimate()
-        value = float(self.problem.scales.log_z(now.value + self.offset))
+        now, value = self._estimate(), self.log_z
         if now.se > LARGEST_ERROR:
             note = Note("uneven", "too many supports share the mass for the beam to count them", "error")
             return Result("unreliable", value, now.se, [note])
