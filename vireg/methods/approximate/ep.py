@@ -25,6 +25,8 @@ from vireg.model.problem import Problem
 TOLERANCE = 1e-4  # of the moments, in standard deviations; the value's error is of second order in it
 NEGLIGIBLE = 12.0  # nats under mean field's best optimum, from which another's mode cannot matter
 MOST_RIVALS = 2
+LEAST_VARIANCE = 1e-4  # as a share of a normal prior's, since a tilt that settles on one atom has none
+LEAST_PRECISION = 1e-3  # of a site, as a share of the prior's: a negative λ would make some later cavity improper
 
 
 @dataclass(frozen=True)
@@ -61,21 +63,35 @@ def _stands_alone(best: Optimum) -> bool:
 
 @shared
 def propagate(problem: Problem) -> Fit:
-    return fitted(problem, TOLERANCE)
+    return fitted(problem, TOLERANCE, int(np.clip(1e11 / problem.p**3, 20, 300)))
 
 
-def fitted(problem: Problem, tolerance: float) -> Fit:
+def fitted(problem: Problem, tolerance: float, updates: int) -> Fit:
     """Parallel updates, damped more whenever they overshoot."""
     most = 1.0 if certified(problem) else 0.5
-    damping, precision = most, problem.precision()
-    best = fit = _fit(problem, precision, _first_sites(problem))
-    for _ in range(int(np.clip(1e11 / problem.p**3, 20, 300))):
+    damping = most
+    best = fit = _fit(problem, _first_sites(problem))
+    for _ in range(updates):
         if fit.residual <= tolerance:
             break
-        before, fit = fit, _fit(problem, precision, fit.sites + damping * (fit.update - fit.sites))
+        before, fit = fit, _fit(problem, fit.sites + damping * (fit.update - fit.sites))
         damping = min(1.2 * damping, most) if fit.residual < before.residual else max(0.7 * damping, 0.15)
         best = min(best, fit, key=lambda candidate: candidate.residual)
     return best
+
+
+def with_moments(problem: Problem, sites: Array, mean: Array, variance: Array, updates: int) -> Array:
+    """Sites, from these onwards, whose Gaussian has given means and comes near given variances."""
+    lam, wanted = sites[1], 1 / np.maximum(variance, LEAST_VARIANCE / (problem.d + problem.prior.precision))
+    for _ in range(updates):
+        inverse = _inverse_factor(problem, lam)
+        lam = lam + 0.6 * (wanted - 1 / np.einsum("ij,ij->j", inverse, inverse))  # damped, since all move at once
+        lam = np.maximum(lam, LEAST_PRECISION * problem.prior.precision)
+    return np.array([problem.coupling @ mean + (problem.d + lam) * mean - problem.h, lam])
+
+
+def _inverse_factor(problem: Problem, lam: Array) -> Array:
+    return lapack.dtrtri(cholesky(problem.coupling.dense(), problem.d + lam), lower=True, overwrite_c=True)[0]
 
 
 def _first_sites(problem: Problem) -> Array:
@@ -87,18 +103,15 @@ def _first_sites(problem: Problem) -> Array:
 
 
 def _matched(problem: Problem, theta: Array, d: Array, mean: Array, variance: Array) -> Array:
-    """The sites that give these cavities these moments.
-
-    A tilt that settles on one atom has no variance, and a negative λ would make some later cavity improper.
-    """
-    variance = np.maximum(variance, 1e-4 / (problem.d + problem.prior.precision))
-    lam = np.maximum(1 / variance - d, 1e-3 * problem.prior.precision)
+    """The sites that give these cavities these moments."""
+    variance = np.maximum(variance, LEAST_VARIANCE / (problem.d + problem.prior.precision))
+    lam = np.maximum(1 / variance - d, LEAST_PRECISION * problem.prior.precision)
     return np.array([mean * (d + lam) - theta, lam])
 
 
-def _fit(problem: Problem, precision: Array, sites: Array) -> Fit:
+def _fit(problem: Problem, sites: Array) -> Fit:
     g, lam = sites
-    inverse = lapack.dtrtri(cholesky(precision, problem.d + lam), lower=True, overwrite_c=True)[0]
+    inverse = _inverse_factor(problem, lam)
     m, s = (inverse @ (problem.h + g)) @ inverse, np.einsum("ij,ij->j", inverse, inverse)
     theta, d = m / s - g, np.maximum(1 / s - lam, 0.0)
     c, mean, variance, _ = problem.prior.tilt(theta, d)

@@ -17,7 +17,7 @@ import numpy as np
 
 from vireg import progress
 from vireg.compiled.lanes import WIDTH
-from vireg.methods.approximate.ep import fitted
+from vireg.methods.approximate.ep import Fit, fitted, with_moments
 from vireg.methods.approximate.nmf import from_truth, mean_field
 from vireg.methods.result import SOUND, Result
 from vireg.methods.sampling import paths
@@ -28,9 +28,10 @@ from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
 from vireg.methods.sampling.tilted import draw_tilted, log_partition
 from vireg.methods.sampling.weights import estimate
 from vireg.model.arrays import Array
+from vireg.model.problem import Problem
 
 FIT_TOLERANCE = 0.03  # of EP's moments; a closer fit makes no better proposal
-FIT_UPDATES = 20  # about so many
+FIT_UPDATES = 20
 PILOT_GROUPS, GROUP = 4, 128  # the pilot's chains, in groups large enough to resample
 STAGE_VARIANCE = 1.0  # of log w, after which chains are resampled
 CAP = math.log(30)  # above a stage's usual log weight, at least
@@ -48,6 +49,7 @@ PATIENCE = 64  # sweeps in a round, from which chains that stay away must become
 class Proposal:
     sampler: Sampler
     plan: Plan
+    cost: float  # about the variance of its estimate times the nanoseconds
 
     def coverage(self, states: Array) -> Array:
         """ρ of each state."""
@@ -67,24 +69,51 @@ def _check_time(job: Job, target: float) -> float:
 
 
 def offer(job: Job) -> Offer:
-    """Fit the proposal, and let two pilots fix its stages and tell its variance."""
+    """Burn the chains in, and take the fit whose weights vary least among their states."""
     problem = job.problem
-    sampler = Sampler(job, paths.from_fit(problem, fitted(problem, FIT_TOLERANCE)))
-    often = np.where(np.arange(problem.p)[::-1] % 4, np.nan, np.inf)
+    fit, walker = fitted(problem, FIT_TOLERANCE, FIT_UPDATES), Sampler(job, paths.from_prior(problem))
+    target = job.target(fit.value)
+    affordable = max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH)
+    states = walker.advance(np.ones(FIRST_ROUND), _first_states(walker, min(_chains(job, target), affordable)))
+    sampler, spread = _tried(job, paths.from_fit(problem, fit), states)
+    if spread > STAGE_VARIANCE:
+        refitted = _tried(job, _refitted(problem, fit, states), states)
+        sampler, spread = refitted if refitted[1] < spread else (sampler, spread)
+    plan = _plan(sampler, target)
+    proposal = Proposal(sampler, plan, spread * (1 + spread / 2) * sampler.sweep_time)
+    time = max(proposal.cost / target**2, plan.fewest * sampler.sweep_time) + _check_time(job, target) / 2
+    return Offer(time, partial(_measure, proposal, walker, states))
+
+
+def _tried(job: Job, path: paths.Path, states: Array) -> tuple[Sampler, float]:
+    """With the variance of log w among the states."""
+    sampler = Sampler(job, path)
+    return sampler, float(_terms(sampler, states[:FEWEST_CHAINS]).sum(1).var())
+
+
+def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
+    """With the moments that the chains show, in place of EP's. The coordinates that vary most go first."""
+    tilt = problem.prior.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
+    variance = tilt.variance.mean(0) + tilt.mean.var(0)
+    sites = with_moments(problem, fit.sites, tilt.mean.mean(0), variance, FIT_UPDATES // 2)
+    return paths.from_sites(problem, sites, variance**0.25)
+
+
+def _plan(sampler: Sampler, target: float) -> Plan:
+    """The caps come from the proposal's own draws, so that they cut off whatever it does not reach."""
+    p = sampler.problem.p
+    often = np.where(np.arange(p)[::-1] % 4, np.nan, np.inf)
     states = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=often, keep=GROUP // 2).states
-    caps, variance = _stages(_terms(sampler, states.reshape(-1, problem.p)))
-    pilot = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w
-    target = job.target(estimate(pilot).value)
+    caps = _caps(_terms(sampler, states.reshape(-1, p)))
     fewest = max(2 * math.exp(CAP) / target, GROUPS * GROUP)  # so that no one chain moves the estimate much
-    time = max(2 * variance / target**2, fewest) * sampler.sweep_time + _check_time(job, target)
-    return Offer(time, partial(_measure, Proposal(sampler, Plan(ONE_SWEEP, pilot, caps, fewest))))
+    return Plan(ONE_SWEEP, sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w, caps, fewest)
 
 
-def _measure(proposal: Proposal) -> Result | None:
+def _measure(proposal: Proposal, walker: Sampler, states: Array) -> Result | None:
     """None if the chains cannot vouch for the proposal."""
-    sampler = proposal.sampler
-    if (missed := _missed(proposal)) is None:
+    if (missed := _missed(proposal, walker, states)) is None:
         return None
+    sampler = proposal.sampler
     outcome = sample(sampler, replace(proposal.plan, missed=missed))
     result = to_result(sampler, outcome, outcome.estimate.doubt or under_bound(sampler.problem, outcome.estimate))
     return result if result.status in SOUND else None
@@ -97,17 +126,16 @@ def _terms(sampler: Sampler, states: Array) -> Array:
     return log_partition(sampler.prior, path.end[0] - below, path.end[1]) + below * (path.centre - path.square * below)
 
 
-def _stages(terms: Array) -> tuple[Array, float]:
-    """The caps, and the sum of the stages' variances."""
-    caps, total, first = np.full(terms.shape[1], np.nan), 0.0, 0
+def _caps(terms: Array) -> Array:
+    caps, first = np.full(terms.shape[1], np.nan), 0
     while first < len(caps):
         gains = terms[:, first:].cumsum(1)
         wide = gains.var(0) > STAGE_VARIANCE
         last = int(wide.argmax()) if wide.any() else len(wide) - 1
         usual, sd = np.median(gains[:, last]), gains[:, last].std()
         caps[first + last] = usual + np.clip(CAP_SDS * sd, CAP, 2 * CAP)
-        total, first = total + math.expm1(min(sd**2, CAP)), first + last + 1
-    return caps, total
+        first += last + 1
+    return caps
 
 
 def _chains(job: Job, target: float) -> int:
@@ -115,14 +143,10 @@ def _chains(job: Job, target: float) -> int:
     return WIDTH * math.ceil(min(wanted, KEPT_NUMBERS / job.problem.p / 2) / WIDTH)
 
 
-def _missed(proposal: Proposal) -> Missed | None:
+def _missed(proposal: Proposal, walker: Sampler, states: Array) -> Missed | None:
     """Run the chains for ever longer rounds, until they have mixed and give 1 − E ρ precisely enough."""
-    job = proposal.sampler.job
-    walker, target = Sampler(job, paths.from_prior(job.problem)), job.target(estimate(proposal.plan.pilot).value)
-    count = _chains(job, target)
-    count = min(count, max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH))
-    states = _first_states(walker, count)
-    sweeps, astray = FIRST_ROUND, count
+    job, count = walker.job, len(states)
+    target, sweeps, astray = job.target(estimate(proposal.plan.pilot).value), FIRST_ROUND, count
     rounds: list[_Round] = []
     while True:
         progress.report(f"checking the fit with {count} chains of {sweeps} sweeps")
@@ -134,7 +158,10 @@ def _missed(proposal: Proposal) -> Missed | None:
             missed = _pooled(rounds[1:][-2:], job.rng)
             if missed.share > MOST_MISSED:
                 return None
-            if missed.se <= max(0.8 * target, 1.3 * UNSEEN / count) or not affordable:
+            # Another round would halve the scatter's variance, and so leave more of the target to the proposal.
+            scatter, room = missed.se**2 - (UNSEEN / count) ** 2, target**2 - missed.se**2
+            saving = proposal.cost * (1 / room - 1 / (room + scatter / 2)) if room > target**2 / 4 else math.inf
+            if saving < 2 * sweeps * count * walker.sweep_time or scatter < missed.se**2 / 4 or not affordable:
                 return missed
         elif not affordable or (sweeps >= PATIENCE and astray > 0.7 * before):
             return None
