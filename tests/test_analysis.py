@@ -82,6 +82,15 @@ def test_effects_and_predictions_equal_the_closed_form_under_a_normal_prior():
     assert f"{mean[0]:.2f}" in command("predict c.h5 new.csv").stdout
 
 
+def test_a_fitted_noise_variance_predicts_as_its_value_does():
+    train, new = people(40, 0), people(5, 1)
+    run(train, "normal", sigma2="fit")
+    new.to_csv("new.csv", index=False)
+    fitted = pd.read_csv(io.StringIO(command("predict c.h5 new.csv --format csv").stdout))
+    fixed = vireg.fit(train, "y", prior="normal", sigma2=vireg.load("c.h5")["post_sigma2"][0], **ROLES).predict(new)
+    np.testing.assert_allclose(fitted[["mean", "low", "high"]], fixed[["mean", "low", "high"]], rtol=1e-9)
+
+
 def test_intervals_cover_held_out_rows():
     hits = []
     for seed in range(8):

@@ -53,6 +53,8 @@ def _count(most: int, numbers: int, each: float) -> int:
 
 
 def _at_most(draws: Draws, most: int, numbers: int, rng: np.random.Generator) -> Draws:
+    if draws.normal and draws.states.size <= numbers:  # thinning would spoil their exact moments
+        return draws
     return thinned(draws, _count(most, numbers, numbers_each(draws)), rng)
 
 

@@ -19,6 +19,7 @@ from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.ascent import Optimum, ascend
 from vireg.methods.exact import EXACT
 from vireg.methods.method import Method
+from vireg.methods.resampling import white_noise
 from vireg.methods.result import Draws, Result
 from vireg.methods.shared import shared
 from vireg.methods.summaries import tilted_summary
@@ -155,7 +156,7 @@ class NormalSurface(Surface):
 
     def draws(self, z: Array, count: int, rng: np.random.Generator) -> Draws:
         (mean, variances, rest), vectors = self._posterior(z), self.spectrum.vectors
-        noise = rng.standard_normal((count, len(mean)))
+        noise = white_noise(len(mean), count, rng).T
         states = mean + rest**0.5 * noise + (noise @ vectors * (variances**0.5 - rest**0.5)) @ vectors.T
         return Draws(states, np.full(count, 1 / count), rng.integers(20, size=count), normal=True)
 

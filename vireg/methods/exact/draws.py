@@ -10,7 +10,7 @@ import numpy as np
 
 from vireg.methods.exact import enumeration, is_gaussian_mixture
 from vireg.methods.exact.routes import is_uncoupled, largest_enumerated
-from vireg.methods.resampling import systematic
+from vireg.methods.resampling import systematic, white_noise
 from vireg.methods.result import Draws
 from vireg.model.arrays import Array
 from vireg.model.cholesky import cholesky
@@ -73,15 +73,8 @@ def _covariance_root(problem: Problem) -> tuple[Map, Map] | None:
 
 
 def _normal(problem: Problem, root: Map, transposed: Map, rng: np.random.Generator, count: int) -> Array:
-    """The draws have exactly the posterior's mean and, if there are enough of them, exactly its covariance."""
-    from scipy.linalg import solve_triangular
-
-    noise = rng.standard_normal((problem.p, count))
-    if count > max(problem.p + 1, 100):
-        noise -= noise.mean(axis=1, keepdims=True)
-        noise = solve_triangular(np.linalg.cholesky(noise @ noise.T / count), noise, lower=True, check_finite=False)
     field = problem.h + problem.prior.pieces[0].slope
-    return root(noise + transposed(field[:, None])).T
+    return root(white_noise(problem.p, count, rng) + transposed(field[:, None])).T
 
 
 def product_draws(problem: Problem, thetas: Array, ds: Array, rng: np.random.Generator, count: int) -> Array:
