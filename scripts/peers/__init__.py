@@ -82,6 +82,9 @@ class Interpreters(NamedTuple):
         return program is not None and not subprocess.run([program, *probe], capture_output=True).returncode
 
     def call(self, peer: Peer, arrays: dict[str, Any], settings: dict[str, Any], seeds: Iterable[int]) -> list[Answer]:
+        return [Answer(**row) for row in self.rows(peer, arrays, settings, seeds)]
+
+    def rows(self, peer: Peer, arrays: dict[str, Any], settings: dict[str, Any], seeds: Iterable[int]) -> list[Any]:
         with tempfile.TemporaryDirectory() as folder:
             for name, array in arrays.items():
                 np.asarray(array, float).T.tofile(Path(folder, name))
@@ -91,4 +94,4 @@ class Interpreters(NamedTuple):
             done = subprocess.run(command, cwd=Path(__file__).parent, capture_output=True, text=True)
         if done.returncode:
             raise DriverError(f"{peer.title} failed:\n{done.stderr[-2000:]}")
-        return [Answer(**json.loads(line)) for line in done.stdout.splitlines() if line.startswith("{")]
+        return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
