@@ -70,7 +70,7 @@ def test_the_refusal_and_the_scheduler_honour_a_limit(monkeypatch):
     ],
 )
 def test_running_out_of_memory_gives_one_line(monkeypatch, error):
-    def starved(*_):
+    def starved(*_, **__):
         try:
             raise error
         except ValueError:
