@@ -54,6 +54,7 @@ class MeanFieldSurface(Surface):
     def __init__(self, method: Method, problem: Problem, start: Array | None = None) -> None:
         super().__init__(method, problem)
         self.start = start
+        self.checked: Problem | None = None  # where the full search last ran
         self.optima: dict[bytes, Optimum] = {}
         self.points = np.empty((0, len(self.unknowns.each)))
 
@@ -83,7 +84,8 @@ class MeanFieldSurface(Surface):
 
     def searched(self, z: Array) -> "MeanFieldSurface | None":
         """A surface that follows a better optimum, if the full search finds one at z."""
-        best = mean_field(self.at(z))
+        self.checked = self.at(z)
+        best = mean_field(self.checked)
         if best.value < self.optima[place(z)].value + BETTER:
             return None
         return MeanFieldSurface(self.method, self.problem, best.mean)
@@ -112,11 +114,12 @@ class Spectrum(NamedTuple):
 @shared
 def spectrum(data: Data) -> Spectrum:
     if isinstance(data.gram, Factored) and data.gram.left.shape[1] < data.gram.p:
-        vectors, lengths, _ = np.linalg.svd(data.gram.left, full_matrices=False)
-        values = lengths**2
+        values, rows = np.linalg.eigh(data.gram.left.T @ data.gram.left)
+        real = values > 1e-12 * values.max()
+        values, vectors = values[real], data.gram.left @ (rows[:, real] / np.sqrt(values[real]))
     else:
         values, vectors = np.linalg.eigh(data.gram.dense() + np.diag(data.diagonal))
-    values = np.where(values > 1e-14 * values.max(), values, 0.0)
+    values = np.where(values > 1e-14 * values.max(initial=0), values, 0.0)
     return Spectrum(values, vectors, data.xty @ vectors * (values > 0), vectors.sum(0))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from vireg.inference.unknowns import findings, sparse
 from vireg.inference.unknowns.average import joint_draws
 from vireg.inference.unknowns.choice import CHOICE_COST
-from vireg.inference.unknowns.gaussian import NormalSurface, null_evidence
+from vireg.inference.unknowns.gaussian import MeanFieldSurface, NormalSurface, null_evidence
 from vireg.inference.unknowns.lattice import Accuracy
 from vireg.inference.unknowns.sampled import SampledSurface
 from vireg.inference.unknowns.stages import COARSE, FINE, FITTED, MEDIUM, MOST_DOUBT, Solution, result_of, solve
@@ -73,7 +73,8 @@ def _mean_field(problem: Problem, checks: bool = True, oracle: bool = False) -> 
     result = result_of(solution)
     if result.status not in SOUND:
         return result
-    peak = solution.surface.run(solution.surface.values(solution.integral.points[0]), checks=checks)
+    searched = solution.surface.checked if isinstance(solution.surface, MeanFieldSurface) else None
+    peak = apply(NMF, searched or solution.surface.at(solution.integral.points[0]), checks=checks)
     columns = {name: value for name, value in peak.columns.items() if name != "gap_bound"}
     notes = [*result.notes, *(note for note in peak.notes if note.severity != "error")]
     return replace(result, columns=columns, notes=notes)
