@@ -4,6 +4,7 @@ The evidence is integrated over the hyperpriors, and maximised over what is fitt
 the ELBO in place of the log evidence, so it is still a lower bound.
 
     surface, gaussian, sampled    the evidence as a function of the hyperparameters, by one method
+    reweighting                   a sampler's draws, carried to the hyperparameters nearby
     starts, climb, lattice        where it peaks, and its integral
     average, findings             the posterior over all of it, and what a user should know
     stages, routes                those in order, and as each kind of method takes them

@@ -1,20 +1,17 @@
 """The posterior over all the hyperparameters: the mixture of the posteriors at the nodes of their integral."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from vireg.inference.draws import compact, dense, thinned
+from vireg.inference.draws import compact, dense
 from vireg.inference.unknowns.lattice import Integral
-from vireg.inference.unknowns.surface import Surface
+from vireg.inference.unknowns.surface import Part, Surface
 from vireg.methods.resampling import systematic
 from vireg.methods.result import Draws
 from vireg.methods.summaries import CDF, Summary, summarise
-from vireg.model.arrays import Array
 
 NEGLIGIBLE = 1e-7  # of the mass, in the lightest nodes, which are left out
 MOMENT_ERROR = 3  # the rule's error in a mean, in standard deviations over the nodes, for each nat in the integral
@@ -52,13 +49,21 @@ class _Mixture:
         return np.sqrt(own + weights + (MOMENT_ERROR * rule) ** 2 * self.variance)
 
 
-def averaged(surface: Surface, integral: Integral) -> Summary:
-    """The statistics, which include the hyperparameters themselves, and the coefficients."""
+def averaged(surface: Surface, integral: Integral, rng: np.random.Generator | None) -> tuple[Summary, Draws | None]:
+    """The statistics, which include the hyperparameters themselves, and the coefficients; with `rng`, draws too."""
+    count = 1 + int(np.searchsorted(np.cumsum(integral.weights), 1 - NEGLIGIBLE))
+    parts = surface.parts(integral.points[:count], integral.weights[:count])
+    if rng is None:
+        return _summary(surface, integral, parts), None
+    kept = list(parts)
+    return _summary(surface, integral, kept), _joint_draws(kept, surface.problem.p, rng)
+
+
+def _summary(surface: Surface, integral: Integral, parts: Iterable[Part]) -> Summary:
     of_statistics: dict[str, _Mixture] = defaultdict(_Mixture)
     of_coefficients: dict[str, _Mixture] = defaultdict(_Mixture)
-    for z, weight in _heavy(integral):
-        result, noise = surface.result(z), surface(z, 0.0).se
-        statistics, coefficients = result.statistics | surface.values(z), dict(result.coefficients)
+    for weight, noise, result, _ in parts:
+        statistics, coefficients = result.statistics, dict(result.coefficients)
         if "sd" in coefficients:
             coefficients["variance"] = coefficients["sd"] ** 2
         for mixtures, numbers in ((of_statistics, statistics), (of_coefficients, coefficients)):
@@ -77,12 +82,9 @@ def averaged(surface: Surface, integral: Integral) -> Summary:
             coefficients |= {"mean_se": mean.se(integral.error), "inclusion_se": inclusion.se(integral.error)}
     if surface.noisy:
         statistics |= {f"{name}_se": float(of_statistics[name].se(integral.error)) for name in of_statistics}
+        if "distance_se" in statistics:  # the two differ by the posterior's variance, which is the more precise
+            statistics["mse_se"] = statistics["distance_se"]
     return statistics, coefficients
-
-
-def _heavy(integral: Integral) -> Iterable[tuple[Array, float]]:
-    count = 1 + int(np.searchsorted(np.cumsum(integral.weights), 1 - NEGLIGIBLE))
-    return zip(integral.points[:count], integral.weights[:count], strict=True)
 
 
 def _whole(mixtures: dict[str, _Mixture]) -> dict[str, _Mixture]:
@@ -90,26 +92,24 @@ def _whole(mixtures: dict[str, _Mixture]) -> dict[str, _Mixture]:
     return {name: mixture for name, mixture in mixtures.items() if mixture.mass > 0.999}
 
 
-def joint_draws(surface: Surface, integral: Integral, rng: np.random.Generator) -> Draws | None:
+def _joint_draws(parts: list[Part], p: int, rng: np.random.Generator) -> Draws | None:
     """Each draw's hyperparameters are those of a node. None if the method gives no draws."""
     from scipy.sparse import csr_array, vstack
 
-    count = int(np.clip(DRAWN_NUMBERS / surface.problem.p, FEWEST_DRAWS, DRAWS))
-    nodes, repeats = np.unique(systematic(integral.weights, count, rng), return_counts=True)
-    parts, values = [], []
-    for z, wanted in zip(integral.points[nodes], repeats.tolist(), strict=True):
-        if (draws := surface.draws(z, wanted, rng)) is None:
+    count = int(np.clip(DRAWN_NUMBERS / p, FEWEST_DRAWS, DRAWS))
+    if len(parts) == 1:
+        return parts[0].draws(count, rng)
+    weights = np.array([part.weight for part in parts])
+    chosen, repeats = np.unique(systematic(weights, count, rng), return_counts=True)
+    drawn = []
+    for index, wanted in zip(chosen, repeats.tolist(), strict=True):
+        if (draws := parts[index].draws(wanted, rng)) is None:
             return None
-        parts.append(thinned(draws, math.ceil(1.5 * wanted), rng))
-        values.append(surface.values(z))
-    if len(integral.points) == 1:
-        fitted = {key: np.full(len(parts[0].weights), value) for key, value in values[0].items()}
-        return replace(parts[0], unknowns=fitted)
-    sizes = [len(part.weights) for part in parts]
-    if isinstance(parts[0].states, np.ndarray):
-        states = np.vstack([dense(part.states) for part in parts])
+        drawn.append(draws)
+    if isinstance(drawn[0].states, np.ndarray):
+        states = np.vstack([dense(draws.states) for draws in drawn])
     else:
-        states = vstack([csr_array(part.states) for part in parts], format="csr")
-    weights = np.concatenate([part.weights * share for part, share in zip(parts, repeats / count, strict=True)])
-    unknowns = {key: np.repeat([each[key] for each in values], sizes) for key in values[0]}
-    return compact(Draws(states, weights, np.concatenate([part.batches for part in parts]), unknowns))
+        states = vstack([csr_array(draws.states) for draws in drawn], format="csr")
+    weights = np.concatenate([draws.weights * share for draws, share in zip(drawn, repeats / count, strict=True)])
+    unknowns = {key: np.concatenate([draws.unknowns[key] for draws in drawn]) for key in drawn[0].unknowns}
+    return compact(Draws(states, weights, np.concatenate([draws.batches for draws in drawn]), unknowns))

@@ -58,8 +58,13 @@ def climb(objective: Objective, start: Array, limits: Array, tolerance: float, s
             z, gradient, inverse = moved, new, _updated(inverse, step, fall)
         if max(gains[-CALM_STEPS:]) < tolerance:
             break
+    return Summit(z, height, gradient, inverse, sum(gains[-CALM_STEPS:]) + promise(z, gradient, inverse, limits))
+
+
+def promise(z: Array, gradient: Array, covariance: Array, limits: Array) -> float:
+    """The nats that a Newton step would gain."""
     pull = _free(z, gradient, limits) * gradient
-    return Summit(z, height, gradient, inverse, sum(gains[-CALM_STEPS:]) + pull @ inverse @ pull / 2)
+    return float(pull @ covariance @ pull) / 2
 
 
 def _free(z: Array, gradient: Array, limits: Array) -> Array:

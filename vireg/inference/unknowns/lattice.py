@@ -80,10 +80,10 @@ def settle(surface: Surface, start: Array, step: float, steps: Array | None = No
 
 def _differences(surface: Surface, frame: Frame) -> tuple[Array, Array]:
     units = np.eye(len(frame.steps))
-    centre = surface(frame.centre, _share(len(units))).value
+    centre = surface(frame.centre, 0.0).value
 
     def rise(node: Array) -> float:
-        return surface(frame.point(node), _share(len(units)) / 2).value - centre
+        return surface(frame.point(node), 0.0).value - centre
 
     up, down = (np.array([rise(sign * unit) for unit in units]) for sign in (1, -1))
     with np.errstate(invalid="ignore"):
@@ -96,7 +96,7 @@ def _differences(surface: Surface, frame: Frame) -> tuple[Array, Array]:
 def _moved(surface: Surface, frame: Frame, move: Array) -> Array:
     here, move = surface(frame.centre, 0.0), move / max(1.0, np.abs(move).max() / 4)
     while np.abs(move).max() > 0.3:
-        there = surface(frame.point(move), _share(len(move)))
+        there = surface(frame.point(move), 0.0)
         if there.sound and there.value > here.value:
             return frame.point(move)
         move = move / 3
@@ -118,7 +118,7 @@ def integrate(surface: Surface, frame: Frame, accuracy: Accuracy, seeds: Sequenc
         flood = _Flood(surface, frame)
         flood.fill(accuracy, seeds)
         integral, errors = flood.integral()
-        if errors.sum() <= accuracy.tolerance or 2 * len(flood.heights) > accuracy.most or integral.doubtful > 0.1:
+        if errors.max() <= accuracy.tolerance or 2 * len(flood.heights) > accuracy.most or integral.doubtful > 0.1:
             return integral
         steps = frame.steps.copy()
         steps[errors.argmax()] /= 2
@@ -131,7 +131,7 @@ class _Flood:
         self.heights: dict[Node, Height] = {}
         self.expected: dict[Node, float] = {}  # the log mass at and beyond a node, as its neighbours foretold it
         self.queue: list[tuple[float, Node]] = []
-        self.total = -math.inf
+        self.total = self.top = -math.inf
 
     def fill(self, accuracy: Accuracy, seeds: Sequence[Array]) -> None:
         nearest = [np.rint((seed - self.frame.centre) @ np.linalg.pinv(self.frame.steps)) for seed in seeds]
@@ -145,14 +145,19 @@ class _Flood:
             share = math.exp(min(self.expected[node] - self.total, 0.0))
             if share < accuracy.tolerance and len(self.heights) % 4 == 0 and self._beyond() < accuracy.tolerance:
                 break
-            height = self._visit(node, min(share, _share(len(self.axes))))
+            height = self._visit(node, self._likely_share(node))
             faults += not height.sound and share > accuracy.tolerance
+
+    def _likely_share(self, node: Node) -> float:
+        """The foretold height overstates it by about a nat."""
+        return _share(len(self.axes)) * math.exp(min(self.expected[node] - 1 - self.top, 0.0))
 
     def _visit(self, node: Node, share: float) -> Height:
         progress.report(f"point {len(self.heights) + 1} of the integral over the hyperparameters")
         height = self.heights[node] = self.surface(self.frame.point(node), share)
         if height.sound:
             self.total = float(np.logaddexp(self.total, height.value))
+            self.top = max(self.top, height.value)
         for axis, sign in itertools.product(self.axes, (1, -1)):
             self._foretell(node, axis, sign)
             self._foretell(_next(node, axis, sign), axis, sign)  # its slope is now known
@@ -183,8 +188,8 @@ class _Flood:
         if not nodes:
             centre = self.frame.centre
             return Integral(-math.inf, centre[None], np.ones(1), 0.0, doubtful=1.0, fault=centre), np.zeros(1)
-        values, noise, _ = np.transpose([self.heights[node] for node in nodes])
-        weights = np.exp(values - self.total)
+        weights = np.exp([self.heights[node].value - self.total for node in nodes])
+        points = self.frame.point(np.array(nodes))
         errors = np.array([self._step_error(nodes, weights, axis) for axis in self.axes])
         faults = {
             node: math.exp(min(max([height.value, *self._lines(node)]) - self.total, 0.0))
@@ -194,9 +199,9 @@ class _Flood:
         volume = np.linalg.slogdet(self.frame.steps[:, self.surface.integrated])[1]
         return Integral(
             self.total + volume,
-            self.frame.point(np.array(nodes)),
+            points,
             weights,
-            noise=float(np.linalg.norm(weights * noise)),
+            noise=self.surface.noise(points, weights),
             error=errors.sum() + self._beyond() / 2,
             doubtful=sum(faults.values()),
             fault=self.frame.point(max(faults, key=faults.__getitem__)) if faults else None,

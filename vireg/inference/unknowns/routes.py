@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from vireg.inference.unknowns import findings, sparse
-from vireg.inference.unknowns.average import joint_draws
 from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.inference.unknowns.gaussian import MeanFieldSurface, NormalSurface, null_evidence
 from vireg.inference.unknowns.lattice import Accuracy
 from vireg.inference.unknowns.sampled import SampledSurface
 from vireg.inference.unknowns.stages import COARSE, FINE, FITTED, MEDIUM, MOST_DOUBT, Solution, result_of, solve
-from vireg.inference.unknowns.starts import ROUGH, mean_field_peaks, normal_peaks, peaks, scan
+from vireg.inference.unknowns.starts import ROUGH, distinct, mean_field_peaks, normal_peaks, peaks, scan
 from vireg.inference.unknowns.surface import Surface
 from vireg.methods.apply import apply
 from vireg.methods.approximate import NMF
@@ -106,7 +105,7 @@ def _guesses(problem: Problem) -> list[Array]:
     """Mean field's peaks, each also moved off any boundary, where a gradient would vanish; and the normal guide's."""
     solution = mean_field_solution(problem)
     unknowns, found = solution.surface.unknowns, [solution.integral.points[0], *solution.peaks[1:]]
-    return [unknowns.inside(z) for z in (*found, *normal_peaks(problem))]
+    return distinct([unknowns.inside(z) for z in (*found, *normal_peaks(problem))])
 
 
 # The truth
@@ -153,7 +152,10 @@ def sampled(
     target = se or TARGET
     surface = SampledSurface(method, problem, rng, target, threads=threads, **options)
     accuracy = COARSE._replace(tolerance=min(target / 4, 2 * COARSE.tolerance), most=max(400, int(10 / target)))
-    result = _by(surface, _guesses(problem), accuracy, target / 8, rng)
+    starts = _guesses(problem)
+    for z in starts:  # each may have a mode of its own
+        surface.anchor(z)
+    result = _by(surface, starts, accuracy, target / 8, rng)
     if result.status == "ok" and result.se > target:
         text = f"its standard error is {result.se:.2g}, where {target:.2g} was the aim"
         return replace(result, status="imprecise", notes=[*result.notes, Note("imprecise", text)])
@@ -190,16 +192,15 @@ def _by(
         status = surface.result(highest).status
         return Result(status if status in ("skipped", "failed") else "unreliable", *_no_value(surface, highest))
     solution = solve(surface, found, accuracy, tolerance)
-    result = result_of(solution)
+    drawing = surface.noisy or (surface.method.role == "exact" and surface.problem.setting.design is None)
+    result = result_of(solution, rng if drawing else None)
     if result.status not in SOUND:
         return result
     peak = surface.result(solution.integral.points[0])
     notes = [note for note in peak.notes if note.severity == "info" or peak.status == "ok"]
     if surface.noisy and peak.se == 0:
         notes = [BY_LATTICE, NOTHING_MISSED]
-    wanted = surface.method.role in ("exact", "estimate") and (surface.noisy or surface.problem.setting.design is None)
-    draws = joint_draws(surface, solution.integral, rng) if wanted else None
-    return replace(result, notes=[*result.notes, *notes], draws=draws)
+    return replace(result, notes=[*result.notes, *notes])
 
 
 def _no_value(surface: Surface, z: Array) -> tuple[float, float, list[Note]]:

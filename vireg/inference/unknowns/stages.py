@@ -8,7 +8,7 @@ import numpy as np
 
 from vireg.inference.unknowns import findings
 from vireg.inference.unknowns.average import averaged
-from vireg.inference.unknowns.climb import Summit, climb
+from vireg.inference.unknowns.climb import Summit, climb, promise
 from vireg.inference.unknowns.lattice import Accuracy, Frame, Integral, integrate, settle
 from vireg.inference.unknowns.sampled import SampledSurface
 from vireg.inference.unknowns.surface import Height, Slope, Surface
@@ -40,7 +40,10 @@ def solve(surface: Surface, found: list[Summit], accuracy: Accuracy, tolerance: 
     if surface.fitted:
         summit, frame = _fit(surface, frame, seeds, tolerance)
         frame = settle(surface, frame.centre, accuracy.step, frame.steps)
-    return Solution(surface, integrate(surface, frame, accuracy, seeds), seeds, summit)
+    integral = integrate(surface, frame, accuracy, seeds)
+    while not surface.confirms(integral.points, integral.weights):
+        integral = integrate(surface, frame, accuracy, seeds)
+    return Solution(surface, integrate(surface, frame, accuracy, seeds) if surface.noisy else integral, seeds, summit)
 
 
 def _fit(surface: Surface, frame: Frame, seeds: list[Array], tolerance: float) -> tuple[Summit, Frame]:
@@ -69,12 +72,16 @@ def _fit(surface: Surface, frame: Frame, seeds: list[Array], tolerance: float) -
     steps = 12 + 2 * len(axes) if surface.noisy else 100 + 10 * len(axes)
     summit = climb(objective, frame.centre[axes], surface.limits[:, axes], tolerance, steps)
     frame = moved(summit.z)
-    if isinstance(surface, SampledSurface):  # the ascent may have stopped here by the luck of a high value
-        surface.heights.clear()
+    if isinstance(surface, SampledSurface):  # new draws show what the ascent gained from the noise of the old
+        surface.afresh(frame.centre)
+        height, slope = objective(summit.z)
+        left = promise(summit.z, slope().gradient, summit.covariance, surface.limits[:, axes]) if height.sound else 0.0
+        summit = summit._replace(left=summit.left + left + tolerance / 4)
     return summit, frame
 
 
-def result_of(solution: Solution) -> Result:
+def result_of(solution: Solution, rng: np.random.Generator | None = None) -> Result:
+    """With `rng`, it has draws."""
     surface, integral, _, summit = solution
     if integral.doubtful > MOST_DOUBT:
         assert integral.fault is not None
@@ -92,13 +99,13 @@ def result_of(solution: Solution) -> Result:
     elif se > (EXACT_ENOUGH if surface.method.role == "exact" else IMPRECISE) and not surface.noisy:
         status, text = "imprecise", f"the integral or maximum over the hyperparameters is good only to {se:.1g} nats"
         notes.append(Note("imprecise", text))
-    statistics, coefficients = averaged(surface, integral)
+    (statistics, coefficients), draws = averaged(surface, integral, rng)
     if summit and surface.noisy:
         statistics |= _fitted_errors(surface, summit, integral.points[0])
     shown = se if surface.noisy or status == "imprecise" else math.nan
     if surface.method.role == "bound" and surface.integrated:  # the cross-checks must allow for the rule's error
         shown = max(se, 10 * FINE.tolerance)
-    return Result(status, integral.value, shown, notes, statistics=statistics, coefficients=coefficients)
+    return Result(status, integral.value, shown, notes, statistics=statistics, coefficients=coefficients, draws=draws)
 
 
 def _fitted_errors(surface: Surface, summit: Summit, z: Array) -> dict[str, float]:

@@ -20,6 +20,7 @@ from vireg.model.families import normal, spike_slab
 from vireg.model.problem import Problem
 
 ROUGH = 0.03  # nats: the tolerance of an ascent that only has to come near a peak
+SAME = 0.05  # in every coordinate, for two starts
 MOST_ASCENTS, MOST_STARTS = 4, 8
 LARGEST_SPECTRUM = 2000  # min(n, p), for which the normal guide takes a few seconds
 LARGEST_SCANNED = 100  # p, up to which mean field is also tried all over the usual hyperparameters
@@ -28,6 +29,10 @@ SEARCHES = 3  # at mean field's best peak, each of which may move it
 
 def scan(surface: Surface) -> list[Array]:
     return surface.unknowns.starts(1 + 6 * min(len(surface.unknowns.each), 4), surface.problem.data)
+
+
+def distinct(points: Sequence[Array]) -> list[Array]:
+    return [z for index, z in enumerate(points) if all(np.abs(z - other).max() > SAME for other in points[:index])]
 
 
 def ascend(surface: Surface, start: Array, tolerance: float, share: float = 0.0) -> Summit:

@@ -5,8 +5,9 @@ likelihood. `gaussian` has quicker surfaces for normal noise.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,15 @@ class Slope(NamedTuple):
 
     gradient: Array
     curvature: Array  # roughly minus the Hessian's diagonal, to scale the first step
+
+
+class Part(NamedTuple):
+    """Of the posterior over all the hyperparameters."""
+
+    weight: float
+    noise: float  # the standard error of its logarithm
+    result: Result  # whose statistics include the hyperparameters' means
+    draws: Callable[[int, np.random.Generator], Draws | None]  # about so many, with their hyperparameters
 
 
 OUTSIDE = Height(-math.inf, sound=False)
@@ -77,6 +87,25 @@ class Surface:
 
     def slope(self, z: Array, axes: Sequence[int]) -> Slope:
         return differences(lambda moved: self(moved).value, z, axes)
+
+    def noise(self, points: Array, weights: Array) -> float:
+        """The standard error that the points' own errors give to the log of their sum."""
+        return 0.0
+
+    def confirms(self, points: Array, weights: Array) -> bool:
+        """Whether the heights in this integral stand. If not, it must be done again."""
+        return True
+
+    def parts(self, points: Array, weights: Array) -> Iterator[Part]:
+        for z, weight in zip(points, weights, strict=True):
+            result = self.result(z)
+            result = replace(result, statistics=result.statistics | self.values(z))
+            yield Part(weight, self(z, 0.0).se, result, partial(self._draws_with_values, z))
+
+    def _draws_with_values(self, z: Array, count: int, rng: np.random.Generator) -> Draws | None:
+        if (draws := self.draws(z, count, rng)) is None:
+            return None
+        return replace(draws, unknowns={key: np.full(len(draws.weights), x) for key, x in self.values(z).items()})
 
     def draws(self, z: Array, count: int, rng: np.random.Generator) -> Draws | None:
         from vireg.methods.exact.draws import exact_draws
