@@ -48,7 +48,8 @@ def _ends(law: object, z: float) -> list[tuple[str, float]]:
         return [("0", math.pi * round(z / math.pi)), ("1", math.pi * (math.floor(z / math.pi) + 0.5))]
     if isinstance(law, Positive):
         names = ("0", "∞") if law.least < 1e-3 else (f"{law.least:g}", f"{law.most:g}")
-        return list(zip(names, np.clip([z - FAR, z + FAR], *law.limits), strict=True))
+        ends = np.clip([min(z - FAR, law.usual[0]), max(z + FAR, law.usual[1])], *law.limits)
+        return list(zip(names, ends, strict=True))
     return []
 
 

@@ -61,7 +61,9 @@ class MeanFieldSurface(Surface):
     def measure(self, z: Array, share: float) -> Height:
         fixed, start = self.at(z), self.start
         if len(self.points):
-            start = self.optima[place(self.points[((self.points - z) ** 2).sum(1).argmin()])].mean
+            distances = ((self.points - z) ** 2).sum(1)
+            nearest = np.argmax(distances <= 1.001 * distances.min())  # on a lattice, rounding must not settle ties
+            start = self.optimum(self.points[nearest]).mean
         return self._keep(z, fixed, ascend(fixed, start, coupling=fixed.coupling))
 
     def _keep(self, z: Array, fixed: Problem, optimum: Optimum) -> Height:

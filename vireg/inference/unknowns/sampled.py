@@ -101,7 +101,7 @@ class SampledSurface(Surface):
         return None
 
     def confirms(self, points: Array, weights: Array) -> bool:
-        """Anchor the outermost points that matter. If one was too low, forget what was reweighted, and reach less far."""
+        """Anchor the outermost points that matter. If one was too low, drop what was reweighted, and reach less."""
         heavy, wrong = points[weights > min(EDGE, weights.max() / 2)], False
         for z in heavy[np.unique([heavy.argmin(0)[self.integrated], heavy.argmax(0)[self.integrated]]).astype(int)]:
             if place(z) in self.sources and place(self.sources[place(z)][0].z) != place(z):

@@ -21,6 +21,8 @@ COARSE = Accuracy(step=1.45, tolerance=1e-2, most=500)
 FITTED = 1e-8  # nats: the tolerance of an ascent on exact values
 MOST_DOUBT = 0.05  # the share of the mass that may rest on points without a sound value
 EXACT_ENOUGH = 1e-3  # nats
+AT_LIMIT = 0.5  # a peak so near to the limit of its coordinate has mass beyond it
+UNFINISHED = 0.25  # nats of error in the rule, or left to gain, at which neither can be believed
 IMPRECISE = 0.1  # nats, for an approximation
 
 
@@ -33,6 +35,9 @@ class Solution(NamedTuple):
 
 def solve(surface: Surface, found: list[Summit], accuracy: Accuracy, tolerance: float) -> Solution:
     best, axes, summit = found[0], surface.integrated, None
+    if np.any(np.abs(best.z - surface.limits)[:, axes] < AT_LIMIT):
+        beyond = best.z + AT_LIMIT * np.sign(best.gradient)
+        return Solution(surface, Integral(best.height.value, best.z[None], np.ones(1), 0.0, 0.0, 1.0, beyond), [best.z])
     steps = np.zeros((len(axes), len(best.z)))
     steps[:, axes] = accuracy.step * np.linalg.cholesky(best.covariance[np.ix_(axes, axes)]).T
     frame = settle(surface, best.z, accuracy.step, steps)
@@ -93,7 +98,10 @@ def result_of(solution: Solution, rng: np.random.Generator | None = None) -> Res
         se = math.hypot(se, 2 * summit.left)
     if findings.PERFECT_FIT in notes:
         return Result("unreliable", integral.value, notes=[findings.PERFECT_FIT])
-    if summit and summit.left > (0.25 if surface.noisy else 0.01):
+    if integral.error > UNFINISHED:
+        status = "not_converged"
+        notes.append(Note(status, "the hyperparameters' posterior is too wide or too rough to integrate", "error"))
+    elif summit and summit.left > (UNFINISHED if surface.noisy else UNFINISHED / 25):
         status, text = "not_converged", "the search for the best hyperparameters stopped short of a maximum"
         notes.append(Note("not_converged", text, "error"))
     elif se > (EXACT_ENOUGH if surface.method.role == "exact" else IMPRECISE) and not surface.noisy:
