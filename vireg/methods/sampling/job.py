@@ -49,4 +49,5 @@ def factor_time(p: int) -> float:
 def sweep_time(problem: Problem, coupling: Coupling) -> float:
     """The nanoseconds that one chain takes over all coordinates, from the problem's size alone."""
     prior = problem.prior.resolved(problem.d)
-    return problem.p * (5 + 0.5 * len(prior.values) + 8 * len(prior.pieces)) + 0.02 * coupling.cost
+    simple = len(prior.values) + sum(tail.normals.shape[1] for tail in prior.tails)
+    return problem.p * (5 + 0.5 * simple + 8 * len(prior.pieces)) + 0.02 * coupling.cost

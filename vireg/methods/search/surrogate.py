@@ -13,8 +13,10 @@ import numpy as np
 
 from vireg.model.arrays import Array
 from vireg.model.priors import Prior
+from vireg.model.tails import TYPICAL
 
 SHARPEST = 1e9  # d·τ² at most, so that updates of P⁻¹ keep some digits
+HEAVY = 1e6  # d·τ² for a heavy tail, which lets the data put a coefficient far beyond its variance, if it has one
 RESOLVED = 4.0  # a part of the prior stands out from the spike if d times its mean square distance is above this
 
 
@@ -29,13 +31,13 @@ class TwoScales(NamedTuple):
     @classmethod
     def of(cls, prior: Prior, d: float) -> "TwoScales":
         """`d` is a typical column's precision."""
-        weights, means, variances = _parts(prior.resolved(d))
+        weights, means, variances = _parts(prior.resolved(d), d)
         centre = means[np.argmax(weights / np.sqrt(variances + 1 / d))]
         squares = variances + (means - centre) ** 2
         slab = d * squares >= min(RESOLVED, d * squares.max())
         slab[squares.argmin()] = len(slab) == 1
         spike = max(weights[~slab].sum(), 1e-3)
-        wide = max(np.average(squares[slab], weights=weights[slab]), 1e-9 / d)
+        wide = max(np.average(squares[slab], weights=weights[slab]), (HEAVY if prior.tails else 1e-9) / d)
         density = np.sum(weights[slab] / np.sqrt(np.maximum(squares[slab], 1e-9 / d)))
         narrow = weights[~slab] @ squares[~slab] / spike
         return cls(float(centre), float(narrow), float(min(wide, SHARPEST / d)), float(np.log(density / spike)))
@@ -125,9 +127,12 @@ class Support:
         )
 
 
-def _parts(prior: Prior) -> Array:
-    """Three rows: the weight, mean and variance of each atom and piece."""
-    pieces = [Prior(pieces=(piece,)).tilt(0.0, 0.0) for piece in prior.pieces]
-    atoms = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
-    log_weights, means, variances = np.array(atoms + [tilt[:3] for tilt in pieces], float).T
+def _parts(prior: Prior, d: float) -> Array:
+    """Three rows: the weight, mean and variance of each atom and piece, and of each normal in a heavy-tailed part."""
+    parts = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
+    parts += [Prior(pieces=(piece,)).tilt(0.0, 0.0)[:3] for piece in prior.light.pieces]
+    for tail in prior.tails:
+        widest = max(HEAVY / d, TYPICAL * tail.unit**2)
+        parts += [(log_weight, 0.0, min(1 / precision, widest)) for precision, log_weight in tail.normals.T]
+    log_weights, means, variances = np.array(parts, float).T
     return np.array([np.maximum(np.exp(log_weights), 1e-300), means, variances])
