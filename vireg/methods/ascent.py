@@ -40,7 +40,7 @@ def ascend(
     order = np.arange(p) if order is None else np.ascontiguousarray(order)
     rows, theta = coupling.rows(), h.copy()
     for _ in range(ROUNDS):
-        tables = problem.prior.resolved(d, theta).tables
+        tables = problem.prior.resolved(d, np.array([theta, d * u])).tables  # a start may lie far from h/d
         sums = u @ rows.right if rows.right.size and u.any() else np.zeros(rows.right.shape[1])
         for count in range(PASSES):
             if coordinate_ascent(*tables, rows, h, d, order, theta, u, sums) <= TOLERANCE * p and count:

@@ -16,12 +16,15 @@ from threadpoolctl import ThreadpoolController
 from vireg.compiled.chains import Chains
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.sweep import anneal
+from vireg.methods.approximate.diagnostics import certified
 from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.sampling.job import Job, sweep_time
 from vireg.methods.sampling.paths import Path
 from vireg.methods.sampling.tilted import aligned_zeros, workspace
 from vireg.methods.sampling.weights import Reservoir
+from vireg.methods.search import modes
 from vireg.model.arrays import Array
+from vireg.model.problem import Problem
 
 SINGLE, DOUBLE = 6e-8, 2e-14  # relative errors of one value of c
 LARGEST_BOOST = 25.0  # of a log weight
@@ -40,12 +43,21 @@ class Batch:
         return Batch(np.vstack([self.log_w, more.log_w]), self.variances, states)
 
 
+def _farthest_tilts(problem: Problem) -> Array:
+    """Rows of θ that the prior's quadrature must serve. Under heavy tails, a lesser mode may lie far out."""
+    tilts = [mean_field(problem).theta]
+    if problem.prior.tails and not certified(problem):
+        found = modes(problem)
+        tilts += [problem.d * found.state(index) for index in range(len(found.states))]
+    return 1.2 * np.array(tilts)
+
+
 class Sampler:
     def __init__(self, job: Job, path: Path) -> None:
         self.job, self.problem, self.path = job, job.problem, path
         self.sweep_time = sweep_time(self.problem, path.coupling)
         self.allowed = self.budget = job.sweeps(self.sweep_time)  # sweeps × chains: at first, and what is left
-        self.prior = self.problem.prior.resolved(self.problem.d, 1.2 * mean_field(self.problem).theta)
+        self.prior = self.problem.prior.resolved(self.problem.d, _farthest_tilts(self.problem))
         columns = path.centre, *path.start, *(path.end - path.start), path.square
         self._table = np.column_stack(np.broadcast_arrays(*columns))
         log_weights = np.array([*self.prior.log_weights, *(piece.log_mass for piece in self.prior.pieces)])
