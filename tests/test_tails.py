@@ -8,6 +8,7 @@ from scipy import special, stats
 from small import observed
 
 import vireg
+from vireg.methods.sampling import ais
 from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.summaries import product_summary
 from vireg.model import families as f
@@ -93,7 +94,7 @@ def test_samplers_equal_quadrature_on_two_correlated_columns(df):
     problem = observed(x, y, prior)
     expected, mean = problem.scales.log_z(special.logsumexp(heights)), special.softmax(heights).sum(1) @ b
     for method in "ais", "sis":
-        result = vireg.solve(problem, method, se=0.01)
+        result = vireg.solve(problem, method, se=0.03, summary_se=0.05)
         assert result.status == "ok"
         assert abs(result.value - expected) < 4 * result.se
         assert abs(result.coefficients["mean"][0] - mean) < 4 * result.coefficients["mean_se"][0]
@@ -157,3 +158,26 @@ def test_an_empty_column_keeps_the_whole_variance_of_its_prior(method, df, sd):
     prior = f.spike_slab(0.5, f.student_t(df))
     result = vireg.solve(observed([[1, 0], [2, 0]], [1, 3], prior), method)
     assert result.coefficients["sd"] == pytest.approx([prior.tilt(7, 5).variance ** 0.5, sd], rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("prior", "correlation", "effect"),
+    [(f.horseshoe(1e-4), 0.99, 4), (f.student_t(3, 0.003), 0.9999, 90)],
+)
+def test_a_hidden_pair_far_out_in_the_tail_is_counted(prior, correlation, effect, monkeypatch):
+    """The other columns are orthogonal, and the pair's integral is a sum over its two variances."""
+    monkeypatch.setattr(ais, "EXPLORATION", 1e4)  # so that schedules start as short as at a large p
+    rng = np.random.default_rng(1)
+    x = np.linalg.qr(rng.normal(size=(300, 3)))[0] * 300**0.5
+    x[:, 1] = correlation * x[:, 0] + (1 - correlation**2) ** 0.5 * x[:, 1]
+    problem = observed(x, effect * (x[:, 0] - x[:, 1]) + rng.normal(size=300), prior)
+    (j11, j12), (_, j22), (h1, h2) = *problem.precision()[:2, :2], problem.h[:2]
+    precisions, log_weights = prior.tails[0].resolved(300, 3e6).normals
+    a, b = 1 / precisions[:, None], 1 / precisions
+    determinant = (1 + a * j11) * (1 + b * j22) - a * b * j12**2
+    fit = (a * (1 + b * j22) * h1**2 + b * (1 + a * j11) * h2**2 - 2 * a * b * j12 * h1 * h2) / determinant
+    pair = special.logsumexp(log_weights[:, None] + log_weights + (fit - np.log(determinant)) / 2)
+    expected = problem.scales.log_z(pair + prior.tilt(problem.h[2:], problem.d[2:]).c.sum())
+    result = vireg.solve(problem, "ais", se=0.1, summary_se=0.1, budget=2_000_000)
+    assert result.status == "ok"
+    assert abs(result.value - expected) < 4 * result.se

@@ -7,7 +7,7 @@ With P = J + I/τ², adding column j to a support S multiplies its weight by the
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -129,7 +129,7 @@ class Support:
 
 def _parts(prior: Prior, d: float) -> Array:
     """Three rows: the weight, mean and variance of each atom and piece, and of each normal in a heavy-tailed part."""
-    parts = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
+    parts: list[Any] = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
     parts += [Prior(pieces=(piece,)).tilt(0.0, 0.0)[:3] for piece in prior.light.pieces]
     for tail in prior.tails:
         widest = max(HEAVY / d, TYPICAL * tail.unit**2)
