@@ -24,7 +24,7 @@ from vireg.methods.sampling.job import Job, Offer, sweep_time
 from vireg.methods.sampling.sampler import Batch, Sampler
 from vireg.methods.sampling.tilted import draw_tilted
 from vireg.methods.sampling.weights import Estimate, estimate, log_mean, spread
-from vireg.methods.search import modes
+from vireg.methods.search import Modes, modes
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
@@ -131,10 +131,18 @@ def _finest_from_prior(problem: Problem) -> Array:
         return np.zeros(1)
     size = max(len(side) for exchange in found.exchanges for side in exchange)
     price = 1.3 * size * max(math.log(problem.d.max() + 1 / found.scales.wide) / 2 - found.scales.penalty, 1.0)
+    price = max(price, _price_in_the_tails(problem, found))
     fit = max(max(float(found.state(k) @ problem.h) / 2 for k in range(len(found.supports))), price)
     length = math.log1p(fit / price)
     times = np.expm1(np.linspace(0, length, math.ceil(length * price * 1.5 / STRIDE) + 1))
     return times / times[-1]
+
+
+def _price_in_the_tails(problem: Problem, found: Modes) -> float:
+    """The most that the true prior charges for one side of an exchange, which far out is more than its outline does."""
+    b, d = np.array([found.state(k) for k in range(len(found.supports))]), problem.d
+    each = (d * b**2 / 2 - problem.tilt(d * b, d).c + problem.tilt(0 * d, d).c).max(0)
+    return max(float(each[side].sum()) for exchange in found.exchanges for side in exchange)
 
 
 def _finest_from_mean_field(problem: Problem) -> Array:
