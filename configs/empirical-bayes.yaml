@@ -1,17 +1,17 @@
-# Mean field's empirical Bayes, as in varbvs: its inclusion and σ² drift from the true maximisers
+# Mean field's empirical Bayes shrinks too hard, and the more so as the correlation and p/n grow
 #
-# Both sides fit three numbers, one by the ELBO and one by the true evidence. The figure:
-#   vireg plot empirical-bayes.yaml --x design.correlation --y choice_cost --y nmf_prior.inclusion
+# Both sides fit the prior's sd and σ²: mean field by its bound, and the truth by the evidence, which is exact here.
+# For the model of varbvs, take: prior: {kind: spike_slab, inclusion: fit, slab: {kind: normal, sd: fit}}
 
-design: {kind: gaussian, correlation: 0.5}   # Γ_ij = correlation^|i − j|
-signal: {kind: spike_slab, inclusion: 0.3, slab: {kind: normal, sd: 3}}
+design: {kind: gaussian, correlation: 0.6}   # Γ_ij = correlation^|i − j|
+signal: {kind: normal, sd: 1.5}
 true_sigma2: 1
-prior: {kind: spike_slab, inclusion: fit, slab: {kind: normal, sd: fit}}
+prior: {kind: normal, sd: fit}
 sigma2: fit
-p: 40
-n: 4*p
-replicates: 4
+p: 100
+n: p
+replicates: 10
 
 sweep:
-  design.correlation: [0, 0.5, 0.8, 0.95]
   n: [4*p, p]
+  design.correlation: [0, 0.3, 0.6, 0.8, 0.9]

@@ -36,11 +36,13 @@ class Judgement:
         # Rounding that could matter joins the error bar.
         self.se = np.where(self.rounding > HARMLESS, np.hypot(self.log_z.se, self.rounding), self.log_z.se)
 
-    def error_of(self, value: Array) -> tuple[Array, Array]:
+    def error_of(self, value: Array, se: Array | float = 0.0) -> tuple[Array, Array]:
         """log Z less an approximation, and its standard error. A difference in the last bits is 0."""
         noise = np.where(self.rounding > HARMLESS, 0.0, np.minimum(100 * self.rounding, HARMLESS))
         error = self.log_z.value - value
-        return np.where(np.abs(error) < noise, 0.0, error), np.where(self.se < noise, 0.0, self.se)
+        return np.where(np.abs(error) < noise, 0.0, error), np.hypot(
+            np.where(self.se < noise, 0.0, self.se), np.nan_to_num(se)
+        )
 
     def statistic(self, name: str) -> Reference:
         """A posterior statistic. The exact value has no standard error."""

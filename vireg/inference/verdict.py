@@ -41,7 +41,8 @@ class Verdict:
 
 def judge(judgement: Judgement, run: int, table: Mapping[str, Array], method: str = "nmf") -> Verdict:
     """`table` has the run's coefficients, as `post_mean`, `nmf_sd` and so on. A fit with no value is judged by them."""
-    gap, se = (float(column[run]) for column in judgement.error_of(judgement.methods[method].value))
+    own = judgement.methods[method]
+    gap, se = (float(column[run]) for column in judgement.error_of(own.value, own.se))
     compared = bool(np.isfinite(table["post_inclusion"] + table[f"{method}_inclusion"]).all())
     if not judgement.sound[method][run] or np.isnan(judgement.log_z.value[run]) or (np.isnan(gap) and not compared):
         return Verdict("no_gap")

@@ -179,7 +179,10 @@ class Columns:
     def _add_errors(self) -> None:
         p = self["p"]
         for method in self.approximations:
-            name, (error, se) = self.error_name(method), self.judgement.error_of(self[method])
+            name, (error, se) = (
+                self.error_name(method),
+                self.judgement.error_of(self[method], self.errors.get(method, 0.0)),
+            )
             self._add(name, error, se, (method,))
             self._add(f"{name}_per_p", error / p, se / p, (method,))
             self._add(f"{method}_per_p", self[method] / p, needs=(method,))

@@ -145,11 +145,8 @@ class _Run:
     def _side_by_side(self, name: str, title: str) -> Line:
         sources = [source for source in ("post", *self.columns.beside_posterior) if self.has(f"{source}_{name}")]
         posterior = self.value(f"post_{name}") if "post" in sources else MISSING
-        return (
-            title,
-            posterior,
-            ", ".join(f"{s} {self.brief(f'{s}_{name}', posterior)}" for s in sources if s != "post"),
-        )
+        beside = MISSING if name in self.columns.unknowns else posterior
+        return title, posterior, ", ".join(f"{s} {self.brief(f'{s}_{name}', beside)}" for s in sources if s != "post")
 
     def conditions(self) -> str:
         aims = {
