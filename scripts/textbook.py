@@ -20,7 +20,7 @@ CHAINS = 128
 
 def log_weights(problem: Problem, steps: int, chains: int, rng: np.random.Generator) -> np.ndarray:
     p, h, d = problem.p, problem.h, problem.d
-    prior, blocks = workspace(problem.prior.resolved(d)), problem.coupling.blocks(np.float64)
+    prior, blocks = workspace(problem.prior.resolved(d), problem.shifts), problem.coupling.blocks(np.float64)
     path = np.column_stack([*np.zeros((3, p)), h, d, np.zeros(p)])
     no_swaps = Swaps(np.empty((0, 0)), np.zeros(1, np.int64), np.empty(0, np.int64))
     times = np.expm1(np.linspace(0, 1, steps + 1) * np.log1p(d.mean())) / d.mean()

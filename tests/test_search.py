@@ -123,7 +123,7 @@ def test_a_group_is_found_among_more_columns_than_can_be_factored(p):
 
 def test_updates_of_a_support_equal_a_fresh_fit():
     problem, precision = coupled("dense", 30, SPARSE, 0.1)
-    model = Surrogate(precision + np.eye(30), problem.h, TwoScales.of(SPARSE, 10.0))
+    model = Surrogate(precision + np.eye(30), problem.h, TwoScales.of(SPARSE, 10.0), np.zeros(30))
     assert model.scales == pytest.approx((0, 0, 1, np.log(1 / 99)))
     updated, fresh = model.support([2, 5]).adding(9).adding(20).dropping(1), model.support([2, 9, 20])
     for part in "members", "log_weight", "mean", "covariance", "slopes", "r", "s":

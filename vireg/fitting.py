@@ -101,11 +101,13 @@ def fit(x: "ArrayLike | DataFrame", y: "ArrayLike | str", *, names: Sequence[str
     for key in keys.keys() & NOT_FOR_ONE_FIT:
         raise InputError(f"{key}: is not for one fit of x and y. `vireg.run` and `vireg.sweep` take it.", key)
     keys = {key: value for key, value in keys.items() if value is not None}
+    weights = keys.pop("inclusion_weights", None)
     roles = {key: keys.pop(key) for key in Roles.model_fields if key in keys}
 
     def read(source: DataSource, folder: Path) -> Observed:
         """With the keys as the config resolved them, since a prior may imply `standardize`."""
-        return prepare(x, y, names=names, **source.model_dump(include=set(Roles.model_fields), exclude_defaults=True))
+        resolved = source.model_dump(include=set(Roles.model_fields), exclude_defaults=True)
+        return prepare(x, y, names=names, inclusion_weights=weights, **resolved)
 
     try:
         (run,) = configs.parse(keys | {"data": roles | {"file": "x and y"}}).runs(sweep=False, read=read)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from vireg.compiled import inlined, routine
 from vireg.compiled.chains import Chains, random, uniforms
 from vireg.compiled.lanes import WIDTH, Values, double, like, load, some, store, where
-from vireg.compiled.sites import site
+from vireg.compiled.sites import shift, site
 from vireg.compiled.special import exp, log
 
 Table = Any
@@ -49,7 +49,7 @@ def lift(t: float) -> float:
 
 
 @routine
-def swap(swaps: Swaps, path: Table, t: float, chains: Chains, step: int, beta: Table) -> None:
+def swap(prior: Any, swaps: Swaps, path: Table, t: float, chains: Chains, step: int, beta: Table) -> None:
     """Metropolis moves (β_i, β_j) → ±(β_j, β_i), which carry an effect between correlated columns in one step."""
     (p, width), precision = beta.shape, swaps.precision
     for i in range(swaps.starts.size - 1):
@@ -65,7 +65,10 @@ def swap(swaps: Swaps, path: Table, t: float, chains: Chains, step: int, beta: T
                     for k in range(p):
                         field -= (precision[i, k] - sign * precision[j, k]) * load(beta, k * width + s)
                     bend = precision[i, i] + precision[j, j] - 2 * abs(precision[i, j])
-                    accepted = log(uniforms(chains, step + i, s)) < double(t * move * (field - bend / 2 * move))
+                    gain = double(t * move * (field - bend / 2 * move))
+                    odds = like(gain, shift(prior, i, lift(t)) - shift(prior, j, lift(t)))
+                    gain += where(abs(double(other)) > 0, odds, 0) - where(abs(double(own)) > 0, odds, 0)
+                    accepted = log(uniforms(chains, step + i, s)) < gain
                     store(beta, i * width + s, where(accepted, sign * other, own))
                     store(beta, j * width + s, where(accepted, sign * own, other))
 
@@ -191,7 +194,8 @@ def _weigh(
             theta, d = _get(jumps, a, PULLED + side), jumps.tables[side, a, a]
             for b in range(a):
                 theta -= jumps.tables[side, a, b] * _get(jumps, b, row)
-            c, value = site(prior, lift(t), theta, d, uniforms(chains, step + a, s), draw, False)
+            u = uniforms(chains, step + a, s)
+            c, value = site(prior, jumps.members[first + a], lift(t), theta, d, u, draw, False)
             if draw:
                 _put(jumps, a, row, value)
             later += _get(jumps, a, row) * (theta - d / 2 * _get(jumps, a, row)) - c

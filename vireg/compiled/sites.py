@@ -122,7 +122,15 @@ def _piece(pieces: Table, k: int, theta: Values, d: float, u: Values, draw: bool
 
 
 @inlined
-def _site(prior: Any, lift: float, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float) -> Any:
+def shift(prior: Any, i: int, lift: float) -> float:
+    """Of coordinate i's log odds of not being 0. It has a boost of its own."""
+    return prior[4][i, 0] + lift * prior[4][i, 1]
+
+
+@inlined
+def _site(
+    prior: Any, i: int, lift: float, theta: Values, d: float, u: Values, draw: bool, work: Table, grain: float
+) -> Any:
     """`grain` is the spacing of numbers near 1. No draw may lie deeper in a tail than so likely an event would."""
     atoms, pieces, normals, boosts = prior[:4]
     u = min(max(u, grain), 1 - grain)
@@ -134,7 +142,8 @@ def _site(prior: Any, lift: float, theta: Values, d: float, u: Values, draw: boo
     top = like(theta, -3e38)
     for k in range(parts):
         if k < count:
-            height, mass = atoms[0, k] * theta + (atoms[1, k] - d * atoms[0, k] ** 2 / 2), like(theta, 1)
+            log_weight = atoms[1, k] - (shift(prior, i, lift) if atoms[0, k] == 0 else 0.0)
+            height, mass = atoms[0, k] * theta + (log_weight - d * atoms[0, k] ** 2 / 2), like(theta, 1)
         elif pieces[k - count, 7]:
             height, mass = _mixture(normals, int(pieces[k - count, 6]), int(pieces[k - count, 7]), theta, d, work)
         else:
@@ -166,15 +175,16 @@ def _site(prior: Any, lift: float, theta: Values, d: float, u: Values, draw: boo
 
 
 @inlined
-def site(prior: Any, lift: float, theta: Values, d: float, u: Values, draw: bool, rough: bool) -> Any:
+def site(prior: Any, i: int, lift: float, theta: Values, d: float, u: Values, draw: bool, rough: bool) -> Any:
     """c and, if asked, a draw, with each part's log weight raised by `lift` times its boost.
 
-    `rough` allows single precision, where a piece's mass does not cancel in it.
+    Coordinate i's shift is taken from the spike's log weight, and the prior is not normalised again. `rough`
+    allows single precision, where a piece's mass does not cancel in it.
     """
-    _, pieces, _, _, single_work, double_work = prior
+    _, pieces, _, _, _, single_work, double_work = prior
     for k in range(len(pieces)):
         rough = rough and (pieces[k, 7] > 0 or (d + pieces[k, 4]) * pieces[k, 5] ** 2 > 0.25)
     if rough:
-        c, b = _site(prior, lift, single(theta), d, single(u), draw, single_work, 2.0**-24)
+        c, b = _site(prior, i, lift, single(theta), d, single(u), draw, single_work, 2.0**-24)
         return double(c), double(b)
-    return _site(prior, lift, theta, d, u, draw, double_work, 2.0**-53)
+    return _site(prior, i, lift, theta, d, u, draw, double_work, 2.0**-53)

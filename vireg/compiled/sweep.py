@@ -47,11 +47,12 @@ def _update(
     for s in range(0, log_w.size, WIDTH):
         moving, u = load(sums, s), uniforms(chains, step, s)
         settled = min(t0, t1) * load(sums, log_w.size + s)
-        c, b = site(prior, lift1, theta + t1 * (rise - moving) - settled, d + t1 * stiffening, u, True, chains.rough)
+        after = theta + t1 * (rise - moving) - settled
+        c, b = site(prior, i, lift1, after, d + t1 * stiffening, u, True, chains.rough)
         if t0 != t1:
             if t0 != 0:
                 before = theta + own * rise - t0 * moving - settled
-                c -= site(prior, lift0, before, d + own * stiffening, u, False, chains.rough)[0]
+                c -= site(prior, i, lift0, before, d + own * stiffening, u, False, chains.rough)[0]
             store(log_w, s, load(log_w, s) + (c + moving * (centre * (t1 - t0) - r * moving)))
         store(sums, s, b - centre)
 
@@ -148,7 +149,7 @@ def anneal(
                 _add(before, np.dot(right[a:z].T, delta[a:z], change), 1.0)
         step += p
         if swaps is not None:  # numba compiles only the moves that are given
-            swap(swaps, path, t1, chains, step, delta)
+            swap(prior, swaps, path, t1, chains, step, delta)
             step += p
         if jumps is not None:
             jump(prior, jumps, t1, chains, step, delta)
@@ -192,5 +193,5 @@ def tilted(prior: Any, theta: Table, d: Table, u: Table, out: Table) -> None:
     draw = u.size > 0
     for i in range(d.size):
         for k in range(i * count, (i + 1) * count, WIDTH):  # what runs over is overwritten by the next coordinate
-            c, b = site(prior, 0.0, load(theta, k), d[i], load(u if draw else theta, k), draw, False)
+            c, b = site(prior, i, 0.0, load(theta, k), d[i], load(u if draw else theta, k), draw, False)
             store(out, k, b if draw else c)

@@ -127,6 +127,7 @@ def coordinate_ascent(
     atoms: Table,
     pieces: Table,
     normals: Table,
+    factors: Table,
     rows: Any,
     h: Table,
     d: Table,
@@ -137,7 +138,8 @@ def coordinate_ascent(
 ) -> float:
     """One pass of θ_i = h_i − (Cu)_i, u_i = ċ(θ_i, d_i), in place. Returns Σ Δθ Δu, the distance moved in nats.
 
-    `rows` is a coupling's `Rows`, and `sums` holds rightᵀu where it has a right factor.
+    `rows` is a coupling's `Rows`, and `sums` holds rightᵀu where it has a right factor. Each coordinate's prior
+    odds of not being 0 are multiplied by its entry in `factors`.
     """
     left, right, factor, own, starts, columns, values = rows
     moved = 0.0
@@ -145,7 +147,10 @@ def coordinate_ascent(
         field = factor * _dot(left, i, sums if right.size else u) - own[i] * u[i] if left.size else 0.0
         for k in range(starts[i], starts[i + 1]):
             field += values[k] * u[columns[k]]
-        step = _moments(atoms, pieces, normals, h[i] - field, d[i])[1] - u[i]
+        _, mean, _, zero = _moments(atoms, pieces, normals, h[i] - field, d[i])
+        if factors[i] != 1:
+            mean *= factors[i] / (zero + (1 - zero) * factors[i])
+        step = mean - u[i]
         moved += step * (h[i] - field - theta[i])
         theta[i] = h[i] - field
         u[i] += step

@@ -82,5 +82,5 @@ def _prior_inclusion(problem: Problem, draws: Draws) -> Array:
     """Where it is unknown, its posterior mean: a set must stand out from the background that the data show."""
     learned = draws.unknowns.get("prior.inclusion")
     inclusion = 1 - problem.prior.spike if learned is None else draws.weights @ learned
-    gain = inclusion * np.exp(0.0 if problem.setting.shifts is None else problem.setting.shifts)
-    return np.full(problem.p, gain / (1 - inclusion + gain))
+    gain = inclusion * np.exp(problem.shifts)
+    return gain / (1 - inclusion + gain)

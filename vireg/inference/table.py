@@ -26,6 +26,7 @@ AUTO = Method(
     uses=("nmf", "ep", "exact", "ais", "sis"),
     options=OPTIONS | {"route": Option(("any", "sampled", *ROUTES), "any")},
     routes=ROUTES,
+    weighted=True,
     cost=sampling_cost,
     suits="chooses among all the routes",
     variants={on_sphere: SPHERE | {"run": Late("vireg.inference.auto:on_the_sphere")}},

@@ -38,15 +38,15 @@ def ascend(
     p, h, d, coupling = problem.p, problem.h, problem.d, coupling or problem.given_coupling
     u = np.full(p, problem.prior.mean) if start is None else start.astype(float)
     order = np.arange(p) if order is None else np.ascontiguousarray(order)
-    rows, theta = coupling.rows(), h.copy()
+    rows, theta, factors = coupling.rows(), h.copy(), np.exp(problem.shifts)
     for _ in range(ROUNDS):
         tables = problem.prior.resolved(d, np.array([theta, d * u])).tables  # a start may lie far from h/d
         sums = u @ rows.right if rows.right.size and u.any() else np.zeros(rows.right.shape[1])
         for count in range(PASSES):
-            if coordinate_ascent(*tables, rows, h, d, order, theta, u, sums) <= TOLERANCE * p and count:
+            if coordinate_ascent(*tables, factors, rows, h, d, order, theta, u, sums) <= TOLERANCE * p and count:
                 break
         here, field = _evaluate(problem, coupling, theta)
-        if (field - theta) @ (problem.prior.tilt(field, d).mean - here.mean) <= TOLERANCE * p:
+        if (field - theta) @ (problem.tilt(field, d).mean - here.mean) <= TOLERANCE * p:
             return replace(here, converged=True)
         here = _newton_step(problem, coupling, here, field)
         theta, u = here.theta.copy(), here.mean.copy()
@@ -59,7 +59,7 @@ def objective(problem: Problem, theta: Array, tilt: Tilt, field: Array) -> Array
 
 
 def _evaluate(problem: Problem, coupling: Coupling, theta: Array) -> tuple[Optimum, Array]:
-    tilt = problem.prior.tilt(theta, problem.d)
+    tilt = problem.tilt(theta, problem.d)
     field = problem.h - coupling @ tilt.mean
     return Optimum(float(objective(problem, theta, tilt, field)), theta, tilt.mean, tilt.variance), field
 

@@ -146,6 +146,10 @@ class Problem:
         baseline = float(self.tilt(0.0, self.d).c.sum()) if isinstance(self.prior, Prior) else 0.0
         return Scales(baseline, self.data.yty, self.n, self.p, self.sigma2)
 
+    @cached_property
+    def shifts(self) -> Array:
+        return np.zeros(self.p) if self.setting.shifts is None else self.setting.shifts
+
     def tilt(self, theta: Any, d: Any) -> Tilt:
         """Each coefficient's own prior, tilted. The last axis runs over the coefficients."""
         return self.prior.tilt(theta, d, self.setting.shifts)

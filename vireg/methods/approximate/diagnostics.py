@@ -29,6 +29,8 @@ def certified(problem: Problem) -> bool:
     """Whether mean field's objective is strictly concave: C + diag(1/sup c̈) ≻ 0, or the prior is log-concave."""
     if problem.prior.curvature is not None:
         return True
+    if problem.setting.shifts is not None:  # each coefficient would need a bound of its own
+        return False
     largest = problem.prior.largest_variance(problem.d)
     if (largest * problem.d < 1).all():  # since C + diag(d) ⪰ 0
         return True

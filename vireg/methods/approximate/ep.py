@@ -114,7 +114,7 @@ def _fit(problem: Problem, sites: Array) -> Fit:
     inverse = _inverse_factor(problem, lam)
     m, s = (inverse @ (problem.h + g)) @ inverse, np.einsum("ij,ij->j", inverse, inverse)
     theta, d = m / s - g, np.maximum(1 / s - lam, 0.0)
-    c, mean, variance, _ = problem.prior.tilt(theta, d)
+    c, mean, variance, _ = problem.tilt(theta, d)
     log_integral = (m * (problem.h + g - m / s) / 2 + np.log(inverse.diagonal()) + c - np.log(s) / 2).sum()
     update = _matched(problem, theta, d, mean, variance)
     residual = max(np.abs((mean - m) / np.sqrt(s)).max(), np.abs(s * (d + update[1]) - 1).max())

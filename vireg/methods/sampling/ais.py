@@ -130,7 +130,8 @@ def _finest_from_prior(problem: Problem) -> Array:
     if problem.prior.curvature is not None or not (found := modes(problem)).exchanges:
         return np.zeros(1)
     size = max(len(side) for exchange in found.exchanges for side in exchange)
-    price = 1.3 * size * max(math.log(problem.d.max() + 1 / found.scales.wide) / 2 - found.scales.penalty, 1.0)
+    rarest = min(problem.shifts[np.concatenate(exchange)].min() for exchange in found.exchanges)
+    price = 1.3 * size * max(math.log(problem.d.max() + 1 / found.scales.wide) / 2 - found.scales.penalty - rarest, 1.0)
     price = max(price, _price_in_the_tails(problem, found))
     fit = max(max(float(found.state(k) @ problem.h) / 2 for k in range(len(found.supports))), price)
     length = math.log1p(fit / price)
@@ -221,7 +222,7 @@ def _known_modes(sampler: Sampler, se: float) -> Array:
     thetas = [
         optimum.theta for optimum in optima if optimum.value >= best.value + math.log(se) - SLACK or optimum is best
     ]
-    return draw_tilted(sampler.prior, np.repeat(thetas, WIDTH, axis=0), problem.d, sampler.job.rng)
+    return draw_tilted(sampler.prior, np.repeat(thetas, WIDTH, axis=0), problem.d, sampler.job.rng, problem.shifts)
 
 
 def _reverse(sampler: Sampler, times: Array, states: Array) -> Array:

@@ -93,7 +93,7 @@ def _tried(job: Job, path: paths.Path, states: Array) -> tuple[Sampler, float]:
 
 def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
     """With the moments that the chains show, in place of EP's. The coordinates that vary most go first."""
-    tilt = problem.prior.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
+    tilt = problem.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
     variance = tilt.variance.mean(0) + tilt.mean.var(0)
     sites = with_moments(problem, fit.sites, tilt.mean.mean(0), variance, FIT_UPDATES // 2)
     return paths.from_sites(problem, sites, variance**0.25)
@@ -123,7 +123,8 @@ def _terms(sampler: Sampler, states: Array) -> Array:
     """What each coordinate, in the path's order, would add to the log weight of a chain that ends at each state."""
     path = sampler.path
     below = (path.coupling @ (states[:, path.order] - path.centre).T).T
-    return log_partition(sampler.prior, path.end[0] - below, path.end[1]) + below * (path.centre - path.square * below)
+    c = log_partition(sampler.prior, path.end[0] - below, path.end[1], sampler.shifts)
+    return c + below * (path.centre - path.square * below)
 
 
 def _caps(terms: Array) -> Array:
@@ -175,7 +176,8 @@ def _first_states(walker: Sampler, count: int) -> Array:
     thetas = np.repeat([optimum.theta for optimum in (*from_truth(problem), best, *best.rivals)], 2, axis=0)[
         : count // 8
     ]
-    states[:: count // len(thetas)][: len(thetas)] = draw_tilted(walker.prior, thetas, problem.d, walker.job.rng)
+    drawn = draw_tilted(walker.prior, thetas, problem.d, walker.job.rng, problem.shifts)
+    states[:: count // len(thetas)][: len(thetas)] = drawn
     return states
 
 

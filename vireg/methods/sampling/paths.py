@@ -117,7 +117,7 @@ def from_fit(problem: Problem, fit: Fit) -> Path:
     """The most skewed coordinates go first, where the fields, and so their share of log w, vary least."""
     theta, d = fit.cavity
     reach = 0.7 * np.sqrt(np.maximum(problem.d - d, 0) + 1e-3 * problem.d)  # of a field, across chains
-    low, middle, high = problem.prior.tilt(theta + np.outer([-1, 0, 1], reach), d).variance
+    low, middle, high = problem.tilt(theta + np.outer([-1, 0, 1], reach), d).variance
     return from_sites(problem, fit.sites, (high - low) ** 2 / (middle + 1e-3 * (low + high) + 1e-300))
 
 

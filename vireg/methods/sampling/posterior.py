@@ -99,7 +99,7 @@ def _sums(problem: Problem, weights: Array, states: Array, rng: np.random.Genera
     height = max(2**20 // problem.p, 1)
     for part in (slice(first, first + height) for first in range(0, len(states), height)):
         theta = problem.h - (problem.coupling @ states[part].T.astype(float)).T
-        tilt = problem.prior.tilt(theta, problem.d)
+        tilt = problem.tilt(theta, problem.d)
         shift = tilt.mean - optimum.mean
         values = {" shift": shift, " square": shift**2 + tilt.variance, " zero": tilt.zero}
         bound = objective(problem, theta, tilt, problem.h - (problem.coupling @ tilt.mean.T).T)
@@ -117,4 +117,4 @@ def redraw(problem: Problem, theta: Array, rng: np.random.Generator) -> Array:
         prior = problem.prior.resolved(16 * np.maximum(problem.d, 16 / problem.prior.variance), theta)
     except Unresolved:
         prior = problem.prior.resolved(problem.d, theta)
-    return draw_tilted(prior, theta, problem.d, rng)
+    return draw_tilted(prior, theta, problem.d, rng, problem.shifts)

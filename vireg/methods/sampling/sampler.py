@@ -5,8 +5,8 @@ The chunks and their random numbers depend on the seed alone, so the thread coun
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import cache, cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -54,7 +54,8 @@ def _farthest_tilts(problem: Problem) -> Array:
 
 class Sampler:
     def __init__(self, job: Job, path: Path) -> None:
-        self.job, self.problem, self.path = job, job.problem, path
+        self.job, self.problem, self.shifts = job, job.problem, job.problem.shifts[path.order]
+        self.path = replace(path, constant=path.constant - _log_masses(self.problem.prior.spike, self.shifts))
         self.sweep_time = sweep_time(self.problem, path.coupling)
         self.allowed = self.budget = job.sweeps(self.sweep_time)  # sweeps × chains: at first, and what is left
         self.prior = self.problem.prior.resolved(self.problem.d, _farthest_tilts(self.problem))
@@ -63,9 +64,15 @@ class Sampler:
         log_weights = np.array([*self.prior.log_weights, *(piece.log_mass for piece in self.prior.pieces)])
         least = min(path.least_weight, 1 / len(log_weights))
         self.boosts = np.clip(np.log(least) - log_weights, 0, LARGEST_BOOST) if least else 0 * log_weights
+        # A coordinate with a shift is boosted to the same least weight as the others, and no further.
+        lack = min(np.log(least / max(1 - self.prior.spike, 1e-300)), LARGEST_BOOST) if least else -np.inf
+        first = np.maximum(self.shifts, lack) - max(lack, 0.0)
+        self._workspace = partial(workspace, self.prior, self.shifts, self.boosts, first - self.shifts)
         # c at t = 0, summed over the coordinates, which forward sweeps leave out
         lifted = np.logaddexp.reduce(log_weights + self.boosts) if self.boosts.any() else 0.0
-        self.first_c = float(self.prior.tilt(*path.start).c.sum() + self.problem.p * lifted)
+        spike = np.exp(log_weights + self.boosts - lifted)[np.flatnonzero(self.prior.atoms[0] == 0)].sum()
+        start = self.prior.tilt(*path.start, self.problem.setting.shifts_of(path.order))
+        self.first_c = float(start.c.sum() + self.problem.p * lifted + _log_masses(spike, first))
         self._matrices = cache(lambda dtype: (path.coupling.blocks(dtype), path.moves.swaps(dtype)))
 
     def run(
@@ -134,7 +141,10 @@ class Sampler:
             delta = aligned_zeros(p, len(own), dtype)
             if start is not None:
                 delta[:] = (start[first : first + width, path.order] - path.centre).T
-            chains, prior = Chains(key, first, size, steps, rough, caps, stop), workspace(self.prior, self.boosts)
+            chains, prior = (
+                Chains(key, first, size, steps, rough, caps, stop),
+                self._workspace(),
+            )
             variances = anneal(prior, blocks, self._table, times, swaps, path.moves.jumps(), chains, delta, own)
             collect(first, own, delta)
             return variances
@@ -173,6 +183,11 @@ class Sampler:
         # A piece's mass cancels where its tilt is nearly flat, which the kernel meets in double precision alone.
         flat = sum(np.maximum((path.end[1] + x.curvature) * x.scale**2, 1e-10) ** -0.5 for x in self.prior.pieces)
         return float(energy), 2 + size * (np.abs(path.end[0]) + stiffness * size), float(np.sum(flat))
+
+
+def _log_masses(spike: float, shifts: Array) -> float:
+    """Summed over the coordinates' priors, once the kernel has shifted a spike of this weight."""
+    return float(np.log1p(spike * np.expm1(-shifts)).sum())
 
 
 def _chunk_width(p: int, total: int) -> int:

@@ -61,7 +61,8 @@ def modes(problem: Problem) -> Modes:
     precision = problem.coupling.square(columns)
     np.fill_diagonal(precision, problem.d[columns] + 1 / scales.wide)
     field = problem.h - problem.coupling @ background - problem.d * background
-    climber = _Climber(Surrogate(precision, field[columns], scales), *neighbours(problem).within(columns))
+    model = Surrogate(precision, field[columns], scales, problem.shifts[columns])
+    climber = _Climber(model, *neighbours(problem).within(columns))
     best, others = climber.explore()
     heavy = [best, *(other for other in others if other.log_weight > best.log_weight - groups.NEGLIGIBLE)]
     heavy = heavy[:MOST_SUPPORTS]

@@ -22,7 +22,7 @@ def from_the_top(model: Surrogate) -> Array:
         dropped = np.empty((min(max(len(columns) // 8, 64), len(columns)), len(columns)), covariance.dtype)
         for count in range(len(dropped)):
             s = 1 / np.maximum(variance, 1e-30 * model.scales.wide)
-            gains = np.where(kept, model.scales.gain(mean * s, s), np.inf)
+            gains = np.where(kept, model.scales.gain(mean * s, s) + model.shifts[columns], np.inf)
             if gains[weakest := gains.argmin()] > 0:
                 return columns[kept]
             row = dropped[count] = (covariance[weakest] - dropped[:count, weakest] @ dropped[:count]) * s[
@@ -62,6 +62,7 @@ def pairs(support: Support) -> list[Array]:
         partner[own] = best = fit.argmax(1)
         left = s[best] * free[own - first, best]
         gain[own] = singles[own] + model.scales.gain(np.sqrt(np.abs(fit[own - first, best]) * left), left)
+        gain[own] += model.shifts[best]
     hidden = (gain > np.maximum(singles, singles[partner])) & (partner != np.arange(p))
     return _best(np.column_stack([np.arange(p), partner])[hidden], gain[hidden])
 
@@ -71,12 +72,13 @@ def neighbourhoods(support: Support, blocks: Array) -> list[Array]:
     model, across = support.model, (blocks[:, :, None], blocks[:, None])
     explained = model.precision[support.members].T[blocks] @ support.slopes.T[blocks].transpose(0, 2, 1)
     outside = np.where(np.isin(blocks, support.members), -1, blocks)
-    kept, gain = prune_blocks(model.precision[across] - explained, support.r[blocks], model.scales, outside)
+    precision = model.precision[across] - explained
+    kept, gain = prune_blocks(precision, support.r[blocks], model.scales, outside, model.shifts[blocks])
     several = kept.sum(1) > 1
     return _best(np.where(kept, blocks, -1)[several], gain[several])
 
 
-def prune_blocks(precision: Array, r: Array, scales: TwoScales, columns: Array) -> tuple[Array, Array]:
+def prune_blocks(precision: Array, r: Array, scales: TwoScales, columns: Array, shifts: Array) -> tuple[Array, Array]:
     """`from_the_top` on many small regressions at once: the places kept in each, and their joint gain.
 
     A place is void if its column is −1, or repeats the first.
@@ -87,10 +89,11 @@ def prune_blocks(precision: Array, r: Array, scales: TwoScales, columns: Array) 
     covariance = np.linalg.inv(precision)
     mean = np.einsum("bij,bj->bi", covariance, r)
     total = r.shape[1] * scales.penalty + (np.vecdot(mean, r) - np.linalg.slogdet(precision)[1]) / 2
+    total += shifts.sum(1)
     kept, each = np.ones(r.shape, bool), np.arange(len(r))
     for _ in range(r.shape[1]):
         s = 1 / np.maximum(np.einsum("bii->bi", covariance), 1e-30 * scales.wide)
-        gains = scales.gain(mean * s, s)
+        gains = scales.gain(mean * s, s) + shifts
         rank = np.where(kept, np.where(allowed, gains, -np.inf), np.inf)
         weakest = each, rank.argmin(1)
         drop = rank[weakest] < 0

@@ -46,7 +46,8 @@ def working_set(problem: Problem, scales: TwoScales) -> tuple[Array, Array]:
     if problem.p <= LARGEST_SEARCH:
         return np.arange(problem.p), np.full(problem.p, scales.centre)
     fit, near = ascend(problem, coupling=problem.coupling), neighbours(problem)
-    alone = np.argsort(-scales.gain(fit.theta - problem.d * scales.centre, problem.d + 1 / scales.wide), kind="stable")
+    gains = scales.gain(fit.theta - problem.d * scales.centre, problem.d + 1 / scales.wide) + problem.shifts
+    alone = np.argsort(-gains, kind="stable")
     together = _gains_together(problem, scales, fit.theta, fit.mean)
     grouped = np.argsort(-together, kind="stable")[: min(np.isfinite(together).sum(), LARGEST_SEARCH // 3)]
     ranked = np.concatenate([grouped, alone[:100], near.columns[alone[:50]].ravel(), alone])
@@ -63,7 +64,7 @@ def _gains_together(problem: Problem, scales: TwoScales, theta: Array, mean: Arr
         coupling, d = problem.coupling.square(block), problem.d[block]
         field = theta[block] + np.einsum("bij,bj->bi", coupling, mean[block] - scales.centre) - d * scales.centre
         precision = coupling + np.eye(block.shape[1]) * (d + 1 / scales.wide)[:, None]
-        kept, gain = prune_blocks(precision, field, scales, block)
+        kept, gain = prune_blocks(precision, field, scales, block, problem.shifts[block])
         kept &= kept.sum(1, keepdims=True) > 1
         np.maximum.at(gains, block[kept], np.broadcast_to(gain[:, None], block.shape)[kept])
     return gains

@@ -52,6 +52,7 @@ class Surrogate(NamedTuple):
     precision: Array  # P
     h: Array
     scales: TwoScales
+    shifts: Array  # of each column's log odds
 
     def support(self, members: Iterable[int]) -> "Support":
         members = np.array(sorted(members), int)
@@ -60,7 +61,8 @@ class Surrogate(NamedTuple):
         slopes, mean = covariance @ rows, covariance @ self.h[members]
         fit = mean @ self.h[members] - np.linalg.slogdet(rows[:, members])[1]
         r, s = self.h - mean @ rows, self.precision.diagonal() - np.einsum("kj,kj->j", slopes, rows)
-        return Support(self, members, len(members) * self.scales.penalty + fit / 2, mean, covariance, slopes, r, s)
+        log_weight = len(members) * self.scales.penalty + self.shifts[members].sum() + fit / 2
+        return Support(self, members, log_weight, mean, covariance, slopes, r, s)
 
 
 @dataclass(frozen=True)
@@ -82,14 +84,14 @@ class Support:
 
     def outside_gains(self) -> Array:
         """Of adding each column; −∞ for the members."""
-        gains = self.model.scales.gain(self.r, self.s)
+        gains = self.model.scales.gain(self.r, self.s) + self.model.shifts
         gains[self.members] = -np.inf
         return gains
 
     def inside_gains(self) -> Array:
         """What each member adds to the others."""
         s = 1 / np.maximum(self.covariance.diagonal(), 1e-300)
-        return self.model.scales.gain(self.mean * s, s)
+        return self.model.scales.gain(self.mean * s, s) + self.model.shifts[self.members]
 
     def adding(self, column: int) -> "Support":
         model, slope = self.model, self.slopes[:, column]
@@ -102,7 +104,7 @@ class Support:
         return Support(
             model,
             np.append(self.members, column),
-            self.log_weight + float(model.scales.gain(r, s)),
+            self.log_weight + float(model.scales.gain(r, s) + model.shifts[column]),
             np.append(self.mean, 0.0) + direction * (r / s),
             covariance,
             slopes,

@@ -8,6 +8,7 @@ import hashlib
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, cast
@@ -17,6 +18,7 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.inference.table import METHODS, revisions
 from vireg.inference.unknowns import REVISION as UNKNOWNS_REVISION
+from vireg.methods.method import on_sphere
 from vireg.model.arrays import Array
 from vireg.model.outside import OutsideFit
 from vireg.model.priors import Prior
@@ -64,7 +66,7 @@ class Planner:
         if own := [part.fingerprint for part in parts if part.kind == "design"]:  # its code counts as a file's contents
             filled |= {"digest": digest(own, dump(config)["design"])[:16]}
         full = dump(config) | filled | {"methods": list(methods)}
-        setting = _setting(config, full)
+        setting = _weighted(_setting(config, full), inputs.get("data"))
         if setting.unknowns:
             full["unknowns"] = {"keys": setting.unknowns.keys, "kind": setting.unknowns.kind}
         memory, work = self._cost(config, setting, methods, data_bytes, entries)
@@ -251,7 +253,16 @@ def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
         {key: value for key, value in full.items() if key in Config.model_fields and key != "data"}
     )
     design = build_design(config.design, inputs, Size(full["p"], full["n"])) if config.design else None
-    return _setting(config, full, design)
+    return _weighted(_setting(config, full, design), inputs.get("data"))
+
+
+def _weighted(setting: Setting, observed: Observed | None) -> Setting:
+    if observed is None or observed.shifts is None:
+        return setting
+    if on_sphere(setting) or not 0 < setting.prior.spike < 1:
+        message = "needs a prior under which a coefficient may or may not be 0, such as `sparse` or `spike_slab`."
+        raise Refusal(message, ("data", "inclusion_weights"))
+    return replace(setting, shifts=observed.shifts)
 
 
 def _setting(config: Config, full: dict[str, Any], design: Any = None) -> Setting:
@@ -273,7 +284,7 @@ def observed_setting(config: Config, observed: Observed, standardized: bool, has
         check_noise(unknowns, p, data.n, data)
     setting = Setting(prior, sigma2, p, data.n, statistics=dict(config.statistics), unknowns=unknowns)
     check_statistics(setting, observed=not has_truth)
-    return setting
+    return _weighted(setting, observed)
 
 
 @contextmanager

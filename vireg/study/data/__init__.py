@@ -7,6 +7,7 @@
 An InputError's key is one of the section's own. pandas is imported only for tables.
 """
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,20 +54,34 @@ def read_data(source: DataSource, folder: Path) -> Observed:
     path = source.path(folder)
     if arrayfiles.is_numpy(path):
         keys.refuse(source, [*TABLE_KEYS, *Scores.model_fields], f"{path.name} holds arrays")
-        return _from_file_of_arrays(path, source)
-    if keys.given(source, Scores.model_fields):
+        observed = _from_file_of_arrays(path, source)
+    elif keys.given(source, Scores.model_fields):
         from vireg.study.data.scores import read_scores
 
-        return read_scores(source, folder)
-    return _from_files_of_tables(source, folder)
+        observed = read_scores(source, folder)
+    else:
+        observed = _from_files_of_tables(source, folder)
+    if source.inclusion_weights is None or observed.shifts is not None:
+        return observed
+    from vireg.study.data.weights import read_weights, weighted
+
+    return weighted(observed, read_weights(keys.as_file(source.inclusion_weights), folder))
 
 
-def prepare(x: Any, y: Any = None, *, names: Sequence[str] | None = None, **given: Any) -> Observed:
+def prepare(
+    x: Any, y: Any = None, *, names: Sequence[str] | None = None, inclusion_weights: Any = None, **given: Any
+) -> Observed:
     """Data from memory, which is left as it was.
 
     A DataFrame is a table, and y is one of its columns' names, a Series, a second DataFrame or an array. An array x
     is used as it stands unless the keys, those of `Roles`, say otherwise.
     """
+    if inclusion_weights is not None:
+        from vireg.study.data.weights import read_weights, weighted
+
+        if isinstance(inclusion_weights, str | os.PathLike):
+            inclusion_weights = read_weights(File(file=os.fspath(inclusion_weights)), Path())
+        return weighted(prepare(x, y, names=names, **given), inclusion_weights)
     if isinstance(y, str):
         y, given = None, given | {"response": y}
     roles = validate(Roles, {key: value for key, value in given.items() if value is not None})

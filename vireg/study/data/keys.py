@@ -77,6 +77,7 @@ class DataSource(Scores, Roles, File):
 
     response_file: FurtherFile = None
     response_skip: Skip = 0
+    inclusion_weights: FurtherFile = None  # or a column of a table of z-scores
 
 
 def given(section: Section, keys: Iterable[str]) -> list[str]:

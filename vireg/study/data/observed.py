@@ -27,6 +27,7 @@ class Observed(NamedTuple):
     arrays: tuple[Array, Array] | None = None  # X and y as they enter the regression
     rounding: float = 0.0  # of summary statistics, relative to their size
     binary: Binary | None = None
+    shifts: Array | None = None  # for `Setting`, from `inclusion_weights`
 
 
 def digest(*parts: Any) -> str:

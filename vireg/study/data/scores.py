@@ -26,6 +26,7 @@ from vireg.study.data.files.tables import Table
 from vireg.study.data.keys import DataSource, File
 from vireg.study.data.observed import Observed, digest
 from vireg.study.data.training import Origin, Training
+from vireg.study.data.weights import weighted
 from vireg.study.memory import require_memory
 from vireg.study.phrases import plural, some
 
@@ -53,10 +54,10 @@ def read_scores(source: DataSource, folder: Path) -> Observed:
     n, wanted = source.n or 0, [name for name in (source.z, source.beta, source.se, *source.ids) if name]
     table = open_table(source.path(folder), source, "x", wanted, source.ids)
     variants, account = _variants(table, source, n), table.account
-    ld_file = keys.as_file(source.ld)
+    names, ld_file = variants.names, keys.as_file(source.ld)
     with blamed_on("ld", ld_file.file):
         ld, ld_names = _read_ld(ld_file, folder)
-        places = _match(table, variants.names, ld_names, len(ld), ld_file, account)
+        places = _match(table, names, ld_names, len(ld), ld_file, account)
     usable = _usable(variants, places, ld, source, ld_file, account)
     variants, ld = _among(variants, usable), _checked(ld, places[usable], variants.names[usable], account)
     account.append(f"{plural(len(ld), 'z-score')} of {n:,} people; X and y are taken to have variance 1.")
@@ -67,7 +68,11 @@ def read_scores(source: DataSource, folder: Path) -> Observed:
         data = _with_panel(variants, ld, n, source.ld_n, account)
     origin = replace(Origin.of_matrix(None, 0), response="the trait")
     contents = digest(response := digest("scores", data.n, variants.z), data.gram.dense(), data.names)
-    return Observed(data, account, contents, response, Training.unadjusted(origin, variants.scales))
+    observed = Observed(data, account, contents, response, Training.unadjusted(origin, variants.scales))
+    if isinstance(source.inclusion_weights, str) and (column := table.lookup(source.inclusion_weights)):
+        weights = table.numbers(column, "inclusion_weights", "Name a column of numbers.")
+        return weighted(observed, dict(zip(names, weights, strict=True)))
+    return observed
 
 
 def _check_keys(source: DataSource) -> None:
