@@ -38,7 +38,7 @@ from vireg.model.families import normal, spike_slab
 from vireg.model.problem import Data, Problem, Setting
 
 FEW_SEEDS = 3
-METHODS = ("nmf", "ep", "ais", "sis")
+METHODS = ("nmf", "ep", "ais", "sis", "auto")
 TEXTBOOK = "textbook AIS"
 
 

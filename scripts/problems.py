@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vireg.inference.table import METHODS, solve
+from vireg.inference.table import solve
 from vireg.model.arrays import Array
 from vireg.model.families import PRIORS
 from vireg.model.problem import Data, Problem, Setting
@@ -147,10 +147,10 @@ def draw(name: str, seed: int | None = None) -> Case:
 
 def warm_up() -> None:
     """Compile or load the kernels, so that no timing includes that."""
-    for name in "collinear", "twins":
-        for method in METHODS.values():
-            for se in (0.1, 1e-9) if "se" in method.options else ():  # in single and in double precision
-                solve(method.name, draw(name).problem(), se=se, budget=50_000)
+    sparse = draw("chain")._replace(prior={"kind": "spike_slab", "inclusion": 0.1, "slab": {"kind": "normal"}})
+    for case, route in (draw("collinear"), "sis"), (sparse, "ais"), (sparse, "capped"), (sparse, "beam"):
+        for se in 0.1, 1e-9:  # in single and in double precision
+            solve("auto", case.problem(), route=route, se=se, budget=50_000)
 
 
 if __name__ == "__main__":

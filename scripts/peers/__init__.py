@@ -57,7 +57,7 @@ PEERS = {
 
 class Answer(NamedTuple):
     version: str
-    estimate: float | None  # None after an underflow
+    estimate: Any  # None after an underflow
     seconds: float
 
 
