@@ -33,9 +33,11 @@ def test_defaults_are_filled_in(runs):
     assert run.config == {
         **{"design": {"kind": "spiked", "spike": 1}, "prior": {"kind": "uniform", "low": -1, "high": 1}},
         **{"signal": "prior", "p": 16, "n": 64, "sigma2": 1, "true_sigma2": 1, "seed": 0, "replicates": 1},
-        **{"methods": ["nmf", "ais"], "nmf": {"checks": True}, "ais": {"start": "auto"}, "sis": {}, "statistics": {}},
+        **{"methods": ["nmf", "auto"], "nmf": {"checks": True, "oracle": False}, "tap": {"oracle": False}},
+        **{"auto": {"summary_se": 0.01, "route": "any"}, "ais": {"summary_se": 0.01, "start": "auto"}},
+        **{"sis": {"summary_se": 0.01}, "statistics": {}, "outside": {}},
     }
-    assert [task.method for task in one(prior="sphere").tasks] == ["nmf", "tap", "exact"]
+    assert [task.method for task in one(prior="sphere").tasks] == ["nmf", "tap", "auto"]
 
 
 def test_numbers_in_any_notation(runs):
@@ -56,7 +58,7 @@ def test_numbers_in_any_notation(runs):
         BASE.replace("\n", "\r\n"),
         BASE.replace("spiked", "{kind: Spiked, spike: [1.0]}").replace("p^1.5", "64"),
         BASE.replace("uniform", "{<<: {kind: uniform, low: 0}, low: -1}"),
-        BASE + "signal: uniform\ntrue_sigma2: 1\nais: {start: auto}\nmethods: NMF, ais\nsweep:\nstatistics:\n",
+        BASE + "signal: uniform\ntrue_sigma2: 1\nais: {start: auto}\nmethods: NMF, auto\nsweep:\nstatistics:\n",
         '{"design": "spiked", "prior": "uniform", "p": 16, "n": 64}',
     ],
 )
@@ -73,7 +75,7 @@ def test_a_column_name_stays_text(runs, tmp_path, name):
     )
     assert run.inputs["data"].data.xty == [22]
     assert run.config["sigma2"] == pytest.approx((41 - 22**2 / 14) / 2)
-    assert [task.method for task in run.tasks] == ["nmf", "ep", "sis", "ais", "exact"]
+    assert [task.method for task in run.tasks] == ["nmf", "auto"]
 
 
 def test_n_is_rounded_up_but_not_past_a_whole_number(runs):
@@ -204,7 +206,7 @@ def test_a_run_key_follows_the_problem_and_a_task_key_the_method(monkeypatch):
     changes = [{"seed": 1}, {"p": 9}, {"n": 31}, {"sigma2": 2}, {"true_sigma2": 2}, {"signal": 1}, {"prior": "normal"}]
     changes += [{"design": {"kind": "spiked", "spike": 2}}, {"sigma2": 2, "true_sigma2": 1}]
     assert len({plain.key, *(one(**change).key for change in changes)}) == len(changes) + 1
-    for change, same in [({"ais": {"se": 0.1}}, [True, False]), ({"statistics": {"a": "b"}}, [False, False])]:
+    for change, same in [({"auto": {"se": 0.1}}, [True, False]), ({"statistics": {"a": "b"}}, [False, False])]:
         assert one(**change).key == plain.key
         assert [a.key == b.key for a, b in zip(one(**change).tasks, plain.tasks, strict=True)] == same
     monkeypatch.setitem(METHODS, "nmf", replace(METHODS["nmf"], revision=99))
