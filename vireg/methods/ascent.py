@@ -32,14 +32,18 @@ class Optimum:
 
 
 def ascend(
-    problem: Problem, start: Array | None = None, order: Array | None = None, coupling: Coupling | None = None
+    problem: Problem,
+    start: Array | None = None,
+    order: Array | None = None,
+    coupling: Coupling | None = None,
+    rounds: int = ROUNDS,
 ) -> Optimum:
     """Climb from the means `start`, by default the prior's."""
     p, h, d, coupling = problem.p, problem.h, problem.d, coupling or problem.given_coupling
     u = np.full(p, problem.prior.mean) if start is None else start.astype(float)
     order = np.arange(p) if order is None else np.ascontiguousarray(order)
     rows, theta, factors = coupling.rows(), h.copy(), np.exp(problem.shifts)
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         tables = problem.prior.resolved(d, np.array([theta, d * u])).tables  # a start may lie far from h/d
         sums = u @ rows.right if rows.right.size and u.any() else np.zeros(rows.right.shape[1])
         for count in range(PASSES):

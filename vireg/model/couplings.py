@@ -205,6 +205,14 @@ class LowRank(Coupling):
             found.append((np.take_along_axis(columns, places, 1), values))
         return _or_itself(*map(np.vstack, zip(*found, strict=True)))
 
+    def powers(self, power: int, v: Array) -> Array:
+        if power != 2 or 2 * self.left.shape[1] > self.p:
+            return super().powers(power, v)
+        parts = [slice(a, a + 16 * BLOCK) for a in range(0, self.p, 16 * BLOCK)]  # so that no factor is copied whole
+        core = sum((self.right[part].T * v[part]) @ self.right[part] for part in parts)
+        whole = np.concatenate([np.vecdot(self.left[part] @ core, self.left[part]) for part in parts])
+        return self.factor**2 * np.maximum(whole - self.diagonal**2 * v, 0)
+
     @cached_property
     def _formed(self) -> Dense:
         return Dense(self.part(slice(None)))

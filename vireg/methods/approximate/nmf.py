@@ -19,6 +19,7 @@ from vireg.model.families import normal
 from vireg.model.problem import Problem
 
 RANDOM_STARTS, SEARCHED_STARTS = 8, 4
+DEAR = 1e8  # multiply-adds a product, from which two random starts must do
 DISTINCT = 1e-4  # nats of symmetrised divergence between two optima
 STOPPED_SHORT = Note(
     "not_converged", "the ascent stopped short of an optimum; its value is still a lower bound", "error"
@@ -82,7 +83,7 @@ def _starts(problem: Problem) -> Iterator[tuple[str, Array | None, Array | None]
     yield "the prior mean", None, None
     yield "the prior mean with the strongest columns first", None, np.argsort(-strength)
     yield "the ridge estimate", _ridge(problem), None
-    for index in range(RANDOM_STARTS):
+    for index in range(RANDOM_STARTS if problem.coupling.cost < DEAR else 2):
         if index % 2:
             yield "a draw from the prior", problem.prior.draw(rng, problem.p), rng.permutation(problem.p)
         else:
@@ -93,6 +94,6 @@ def _starts(problem: Problem) -> Iterator[tuple[str, Array | None, Array | None]
 
 
 def _ridge(problem: Problem) -> Array:
-    """The posterior mean under the normal prior with this prior's mean and variance."""
+    """Near the posterior mean under the normal prior with this prior's mean and variance."""
     matched = normal(problem.prior.mean, problem.prior.precision**-0.5)
-    return ascend(problem.varied(matched), coupling=problem.coupling).mean
+    return ascend(problem.varied(matched), coupling=problem.coupling, rounds=1).mean
