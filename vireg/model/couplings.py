@@ -40,6 +40,7 @@ class Blocks(NamedTuple):
 class Coupling(ABC):
     p: int
     cost: float  # multiply-adds in one product, counted at the speed of a dense one
+    forming = 0.0  # and in working out every entry
 
     @abstractmethod
     def __matmul__(self, v: Array) -> Array:
@@ -165,7 +166,7 @@ class LowRank(Coupling):
     def __init__(self, left: Array, right: Array, factor: float, diagonal: Array | None = None) -> None:
         self.left, self.right, self.factor = left, right, factor
         self.diagonal = np.einsum("ik,ik->i", left, right) if diagonal is None else diagonal  # of left · rightᵀ
-        self.p, self.cost = len(left), 4 * left.size
+        self.p, self.cost, self.forming = len(left), 4 * left.size, len(left) * left.size
 
     def __matmul__(self, v: Array) -> Array:
         return self.factor * (self.left @ (self.right.T @ v) - (self.diagonal * v.T).T)
@@ -250,7 +251,7 @@ class Anova(LowRank):
     def __init__(self, p: int, strength: float) -> None:
         halves = np.repeat(np.eye(2), p // 2, axis=0)
         super().__init__(halves, 1 - halves, strength)
-        self.strength = strength
+        self.strength, self.forming = strength, 0.0
 
     def scaled(self, factor: float) -> Coupling:
         return Anova(self.p, factor * self.strength)

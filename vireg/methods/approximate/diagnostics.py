@@ -9,21 +9,20 @@ import numpy as np
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
 from vireg.model.cholesky import cholesky
-from vireg.model.couplings import Coupling, Dense, Factored
+from vireg.model.couplings import Coupling, Dense
 from vireg.model.problem import Problem
 
 LARGEST_FACTORED = 3000  # beyond this p, Lanczos's method stands in for a Cholesky factor
-MOST_FORMED = 3e11  # p²n, beyond which the row sums are left out: they alone need every entry of XᵀX
+MOST_FORMED = 3e11  # multiply-adds, beyond which the row sums are left out: they alone need every entry of XᵀX
 GLANCE = 128  # coordinates whose own matrix often shows at once that the whole is not positive definite
 
 
 def conditions(problem: Problem) -> dict[str, float]:
     ones, sigma2 = np.ones(problem.p), problem.sigma2
-    too_wide = isinstance(problem.coupling, Factored) and problem.p**2 * problem.n > MOST_FORMED
     return {
         "tr_a2_per_p": sigma2**2 * float(problem.coupling.powers(2, ones).mean()),
         "a_norm": sigma2 * float(np.abs(extreme_eigenvalues(problem.coupling, ones, 1e-5)).max()),
-        "a_row_sum": np.nan if too_wide else sigma2 * float(problem.coupling.powers(1, ones).max()),
+        "a_row_sum": np.nan if problem.coupling.forming > MOST_FORMED else sigma2 * float(problem.coupling.powers(1, ones).max()),
     }
 
 
