@@ -50,7 +50,10 @@ def lift(t: float) -> float:
 
 @routine
 def swap(prior: Any, swaps: Swaps, path: Table, t: float, chains: Chains, step: int, beta: Table) -> None:
-    """Metropolis moves (β_i, β_j) → ±(β_j, β_i), which carry an effect between correlated columns in one step."""
+    """Moves (β_i, β_j) → ±(β_j, β_i), which carry an effect between correlated columns in one step.
+
+    They are taken by Barker's rule. By Metropolis's, equal columns would always swap, and then always swap back.
+    """
     (p, width), precision = beta.shape, swaps.precision
     for i in range(swaps.starts.size - 1):
         count = swaps.starts[i + 1] - swaps.starts[i]
@@ -68,7 +71,8 @@ def swap(prior: Any, swaps: Swaps, path: Table, t: float, chains: Chains, step: 
                     gain = double(t * move * (field - bend / 2 * move))
                     odds = like(gain, shift(prior, i, lift(t)) - shift(prior, j, lift(t)))
                     gain += where(abs(double(other)) > 0, odds, 0) - where(abs(double(own)) > 0, odds, 0)
-                    accepted = log(uniforms(chains, step + i, s)) < gain
+                    u = uniforms(chains, step + i, s)
+                    accepted = log(u / (1 - u)) < gain
                     store(beta, i * width + s, where(accepted, sign * other, own))
                     store(beta, j * width + s, where(accepted, sign * own, other))
 
