@@ -22,7 +22,9 @@ def conditions(problem: Problem) -> dict[str, float]:
     return {
         "tr_a2_per_p": sigma2**2 * float(problem.coupling.powers(2, ones).mean()),
         "a_norm": sigma2 * float(np.abs(extreme_eigenvalues(problem.coupling, ones, 1e-5)).max()),
-        "a_row_sum": np.nan if problem.coupling.forming > MOST_FORMED else sigma2 * float(problem.coupling.powers(1, ones).max()),
+        "a_row_sum": np.nan
+        if problem.coupling.forming > MOST_FORMED
+        else sigma2 * float(problem.coupling.powers(1, ones).max()),
     }
 
 
