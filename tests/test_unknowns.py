@@ -233,3 +233,15 @@ def test_methods_that_cannot_serve_say_why():
     problem = vireg.problem(x, y, prior=spike_slab("fit", 1))
     assert vireg.solve(problem, "exact").codes == ["too_large"]
     assert vireg.solve(problem, "limit").note == "a limit is for known hyperparameters"
+
+
+@pytest.mark.parametrize(("method", "seed"), list(itertools.product(["exact", "nmf"], range(4))))
+def test_weak_data_under_a_wide_hyperprior(method, seed):
+    """The evidence is then a low bump on a plateau, which a step that suits its curvature passes over."""
+    rng = np.random.default_rng(seed)
+    x = np.linalg.qr(rng.standard_normal((15, 3)))[0] * 4
+    y = 0.4 * x[:, 0] + rng.standard_normal(15)
+    log_sd, weights = legendre(np.log(1e-3), np.log(100), 120)
+    expected = logsumexp(brute(x, y, 0.3, np.exp(log_sd), 1.0)[0], b=weights / np.log(1e5))
+    result = vireg.solve(vireg.problem(x, y, prior=spike_slab(0.3, {"log_uniform": [1e-3, 100]}), sigma2=1), method)
+    assert result.value == pytest.approx(expected, abs=3e-5 if method == "exact" else 2 * result.se)

@@ -12,12 +12,14 @@ from typing import ClassVar
 from vireg.errors import InputError
 
 PROBIT_REACH = 7.0  # Φ(z) is then within 1e-12 of its end, and still apart from it in double precision
+RESOLUTION = 1.5  # in the logarithm of a number: even a nearly flat evidence changes its course over such a step
 
 
 class Law(ABC):
     fitted: ClassVar[bool] = False
     limits: tuple[float, float] = (-math.inf, math.inf)  # of z
     usual: tuple[float, float] = (-2.0, 2.0)  # the interval of z in which a search begins
+    resolution: float = RESOLUTION  # the longest step in z that an integral may take
 
     @abstractmethod
     def value(self, z: float, unit: float) -> float: ...
@@ -118,6 +120,7 @@ class Uniform(Hyperprior):
     """z is standard normal, and Φ(z) is the place between the ends."""
 
     limits = (-PROBIT_REACH, PROBIT_REACH)
+    resolution = 1.2
 
     def __post_init__(self) -> None:
         if not self.a < self.b:
@@ -140,6 +143,8 @@ class LogUniform(Uniform):
         super().__post_init__()
         if self.a <= 0:
             raise InputError(f"the lower end must be positive, not {self.a:g}.")
+        steepest = math.log(self.b / self.a) / math.sqrt(2 * math.pi)
+        object.__setattr__(self, "resolution", min(self.resolution, RESOLUTION / steepest))
 
     def value(self, z: float, unit: float) -> float:
         return self.b * (self.a / self.b) ** _normal_cdf(-z)

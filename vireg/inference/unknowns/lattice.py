@@ -20,9 +20,10 @@ from vireg.inference.unknowns.surface import Height, Surface
 from vireg.model.arrays import Array
 
 ROUNDS = 12  # of `settle`
-LONGEST_STEP = 2.5  # in any direction, where the surface is flat
 FASTEST_CHANGE = 3.0  # of a step's length, in one round
 SLOWEST_DECAY = 0.01  # nats a step that are assumed of a tail which shows none
+# By the number of axes, a factor on the foretold tails, which may level off. More axes foretell a node more often.
+CAUTION = (8.0, 2.5, 1.0)
 MOST_FAULTS = 12  # unsound nodes that matter, after which the rest are not worth their time
 
 Node = tuple[int, ...]
@@ -61,7 +62,7 @@ class Integral:
 
 def settle(surface: Surface, start: Array, step: float, steps: Array | None = None) -> Frame:
     """Newton's method on differences over the lattice's own steps, which are long enough to bear noise."""
-    count = len(surface.integrated)
+    count, resolution = len(surface.integrated), [unknown.law.resolution for unknown in surface.unknowns.each]
     frame = Frame(start, np.eye(len(start))[surface.integrated] / 2 if steps is None else steps)
     for _ in range(ROUNDS if count else 0):
         gradient, hessian = _differences(surface, frame)
@@ -70,7 +71,7 @@ def settle(surface: Surface, start: Array, step: float, steps: Array | None = No
             continue
         bends, axes = np.linalg.eigh(-hessian)
         stretch = step / np.sqrt(np.maximum(bends, (step / FASTEST_CHANGE) ** 2))
-        stretch = np.minimum(stretch, LONGEST_STEP / np.linalg.norm(axes.T @ frame.steps, axis=1))
+        stretch = np.minimum(stretch, 1 / np.linalg.norm(axes.T @ frame.steps / resolution, axis=1))
         move = axes @ (gradient @ axes / np.maximum(bends, 0.1 * step**2))
         if np.abs(move).max() < 0.75 and stretch.min() > 0.93 and stretch.max() < 1.2:
             break
@@ -180,7 +181,7 @@ class _Flood:
 
     def _beyond(self) -> float:
         logs = [expected for node, expected in self.expected.items() if node not in self.heights]
-        return float(np.exp(np.minimum(np.subtract(logs, self.total), 0.0)).sum())
+        return CAUTION[len(self.axes) - 1] * float(np.exp(np.minimum(np.subtract(logs, self.total), 0.0)).sum())
 
     def integral(self) -> tuple[Integral, Array]:
         """With the error that the step along each axis gives."""
@@ -208,14 +209,21 @@ class _Flood:
         ), errors
 
     def _step_error(self, nodes: list[Node], weights: Array, axis: int) -> float:
-        """The larger of two estimates: from the curvature, and from the rules of twice the step."""
-        error = 0.0
-        for node, weight in zip(nodes, weights, strict=True):
-            before, after = (self.heights.get(_next(node, axis, sign)) for sign in (-1, 1))
-            if before and after and (bend := 2 * self.heights[node].value - before.value - after.value) > 0:
-                error += weight * 2 * math.exp(-2 * math.pi**2 / bend)
-        alternating = weights @ [(-1.0) ** node[axis] for node in nodes]
-        return max(error, abs(float(alternating)) ** 3 / 4)
+        """The largest of three estimates: by the curvature, by the rules of twice the step, and by the roughness.
+
+        A ripple of amplitude r from node to node has a fourth difference of 16r, and suggests one of about r² that is
+        too fine for the nodes to show.
+        """
+        lines = np.array([[self._value(_next(node, axis, distance)) for distance in range(-2, 3)] for node in nodes])
+        bends, fourth = -lines[:, 1:4] @ [1, -2, 1], lines @ [1, -4, 6, -4, 1]
+        concave = bends > 0
+        by_curvature = 2 * weights[concave] @ np.exp(-2 * math.pi**2 / bends[concave])
+        by_doubling = abs(weights @ [(-1.0) ** node[axis] for node in nodes]) ** 3 / 4
+        ripple = weights @ np.minimum(np.abs(np.nan_to_num(fourth)) / 16, 0.25)
+        return float(max(by_curvature, by_doubling, 2 * ripple**2))
+
+    def _value(self, node: Node) -> float:
+        return self.heights[node].value if node in self.heights and self.heights[node].sound else math.nan
 
 
 def _next(node: Node, axis: int, distance: int) -> Node:

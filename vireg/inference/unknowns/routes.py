@@ -28,9 +28,11 @@ from vireg.model.problem import Problem
 from vireg.model.sparse import Sparse
 
 TARGET = 0.05  # the default standard error, in nats
+SAMPLED_STEPS = (1.0, 0.9, 1.15, 1.4)  # by the number of hyperpriors: with few, a finer lattice costs little
 # Nanoseconds that an exact answer may take in all: if it is asked for, and if `auto` is to prefer it.
 LONGEST_EXACT, QUICK_EXACT = 6e10, 3e9
-POINTS = (1, 25, 400, 2500)  # of the lattice, by the number of hyperpriors
+EXACT_TOLERANCES = (0.0, 3e-5, 1e-4, 3e-4)  # nats, by the number of hyperpriors
+POINTS = (1, 40, 800, 5000)  # of the lattice, likewise
 FITTING_POINTS = (50, 100, 800, 5000)  # and for each fitted number
 POINT_TIME = 2e6  # the least nanoseconds that one takes
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
@@ -130,7 +132,7 @@ def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_E
     assert unknowns is not None
     if isinstance(unknowns, Sparse) and sparse.applies(problem):
         return sparse.exact(problem, rng)
-    accuracy = FINE if _integrated(problem) < 3 else FINE._replace(step=1.1, tolerance=1e-4)
+    accuracy = FINE._replace(tolerance=EXACT_TOLERANCES[_integrated(problem)])
     if prior.is_normal and min(problem.n, problem.p) <= LARGEST_DENSE / 3 and problem.p <= LARGEST_DENSE:
         closed = NormalSurface(problem)
         return _by(closed, [*scan(closed), *_guesses(problem)], accuracy, FITTED, rng)
@@ -151,7 +153,8 @@ def sampled(
 ) -> Result:
     target = se or TARGET
     surface = SampledSurface(method, problem, rng, target, threads=threads, **options)
-    accuracy = COARSE._replace(tolerance=min(target / 4, 2 * COARSE.tolerance), most=max(400, int(10 / target)))
+    step, tolerance = SAMPLED_STEPS[_integrated(problem)], min(target / 5, COARSE.tolerance)
+    accuracy = Accuracy(step, tolerance, most=max(COARSE.most, int(10 / target)))
     starts = _guesses(problem)
     for z in starts:  # each may have a mode of its own
         surface.anchor(z)
