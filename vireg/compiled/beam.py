@@ -4,6 +4,9 @@ A support's mass flows to it from all its parents, in proportion to their weight
 in proportion to its flow, and its flow is divided by that chance, so the sums are unbiased. The chances of each size
 are met systematically (Fearnhead & Clifford, 2003), in two stages: a bound picks edges to weigh exactly and count, and
 the exact flow picks those to go on from. A support shares its parent's Cholesky factor, and adds one row to it.
+
+No one choice may come to carry much of a pass. So a flow is cut off at a cap, and so is a support's family: the weight
+that a lucky choice among its ancestors would have grown to by now, if all their descendants had grown as they did.
 """
 
 import math
@@ -14,13 +17,15 @@ import numpy as np
 from vireg.compiled import kernel, routine
 from vireg.compiled.lanes import WIDTH, double, like, load, single, store, total
 from vireg.compiled.special import exp
-from vireg.compiled.supports import NEVER, Columns, log_shrinkage, uniform
-from vireg.model.arrays import Array
+from vireg.compiled.supports import NEVER, Array, Columns, log_shrinkage, uniform
 
 WEIGH, FOLLOW, CAP = np.arange(3)  # rows of `Rules.bars`. As NumPy integers, they do not each compile a routine anew
 DRAW = CAP  # the third row of `Stack.offsets`
 FLOWS, BOUNDS = range(2)  # rows of `Tally.levels`
 ROWS, EDGES, DEFERRED, DRAWN, WORST = np.arange(5)  # the places in `Tally.counts`
+BOUNDING_ROWS = 16  # the work of bounding a support's edges, in passes over a row
+HIGHEST = 300.0  # nats over its unit, at which a pilot's flow is held, so that sums stay finite
+RISE = 2.0  # in a support's growth, no edge counts for more than its weakest member's gain and this many nats
 MEAN, VARIANCE, INVERSE = range(3)  # the planes of `Stack.small`
 
 
@@ -28,10 +33,12 @@ class Supports(NamedTuple):
     members: Array
     sizes: Array
     log_weights: Array
+    log_families: Array
 
 
 class Rules(NamedTuple):
     bars: Array  # by size: the log flows at which an edge is sure to be weighed, is sure to be followed, and is cut off
+    slacks: Array  # by size: the log of the factor by which bounds overstate growth, on average
     keys: Array  # a support's key is the sum of its members'
     known: Array  # a hash table of the keys of supports that are counted exactly, and so take no flow
     reference: float  # the log of the unit of `Tally.moments`
@@ -51,12 +58,14 @@ class Stack(NamedTuple):
     chances: Array  # of the edges out of each depth
     cursors: Array  # the next column to look at, from each depth
     log_weights: Array
+    log_families: Array  # of the children
     offsets: Array  # of the systematic samples: weighing and following by size, and drawing
 
 
 class Tally(NamedTuple):
     levels: Array  # by size, in units of the bar to weigh: the flows counted, and the bounds of all edges
     moments: Array  # by column: the sums of the flows times 1, β and β²
+    log_growths: Array  # of the roots
     deferred: Supports
     drawn: Supports
     worst: Supports  # the one whose flow most exceeded the cap, with the log of that ratio
@@ -121,8 +130,11 @@ def _log_parents(columns: Columns, ridge: float, stack: Stack, size: int) -> flo
 
 
 @routine
-def _bound_edges(columns: Columns, ridge: float, stack: Stack, size: int, lift: float) -> float:
-    """Bound each edge's flow by counting two of the child's parents: this support, and that without its weakest."""
+def _bound_edges(columns: Columns, ridge: float, stack: Stack, size: int, lift: float) -> tuple[float, float]:
+    """Bound each edge's flow by counting two of the child's parents: this support, and that without its weakest.
+
+    Returns the sum of the bounds, and the log of the factor by which the children outweigh this support.
+    """
     width, weakest, least = len(stack.log_odds), size, -NEVER
     for m in range(size):
         gain = _gain(columns, stack, size, m)
@@ -133,7 +145,8 @@ def _bound_edges(columns: Columns, ridge: float, stack: Stack, size: int, lift: 
     if size:
         inverse, mean = 1 / stack.small[VARIANCE, size, weakest], stack.small[MEAN, size, weakest]
         least += 0.5 * math.log(ridge / inverse)
-    whole = like(load(stack.log_odds, 0), 0.0)
+    whole, highest = like(load(stack.log_odds, 0), 0.0), math.exp(min(least + RISE + lift, 60.0))
+    growth = whole
     for first in range(0, width, WIDTH):
         s, r, odds = (
             load(stack.s, size * width + first),
@@ -147,18 +160,18 @@ def _bound_edges(columns: Columns, ridge: float, stack: Stack, size: int, lift: 
         s, r = s + slope * slope * inverse, r + slope * (mean * inverse)
         rival = odds + log_shrinkage(s, ridge) + r * r / s * 0.5
         bound = exp(single(min(max(gain - max(rival - least, 0.0) + lift, -100.0), 60.0)))
-        whole += double(bound)
+        whole, growth = whole + double(bound), growth + min(double(bound), highest)
         store(stack.chances, size * width + first, min(bound, 1.0))
     for m in range(size):
         stack.log_odds[stack.members[m]] = columns.log_odds[stack.members[m]]
-    return total(whole)
+    return total(whole), math.log(total(growth) + 1e-300) - lift
 
 
 @routine
-def _next_edge(stack: Stack, size: int) -> int:
+def _next_edge(stack: Stack, size: int, p: int) -> int:
     """The next column that the systematic sample picks; −1 when there is no more."""
     width, j, left = len(stack.log_odds), stack.cursors[size], stack.offsets[WEIGH, size]
-    while j < width:
+    while j < p:
         if j % WIDTH == 0:
             block = total(double(load(stack.chances, size * width + j)))
             if block < left:
@@ -194,27 +207,27 @@ def _is_known(rules: Rules, stack: Stack, size: int, j: int) -> bool:
 
 
 @routine
-def _write(out: Supports, counts: Array, which: int, stack: Stack, size: int, log_weight: float) -> None:
+def _write(out: Supports, counts: Array, which: int, stack: Stack, size: int, log_weight: float, family: float) -> None:
     """The count goes on past the room, so that the caller can tell."""
     row = counts[which]
     counts[which] += 1
     if row < len(out.sizes):
-        out.sizes[row], out.log_weights[row] = size, log_weight
+        out.sizes[row], out.log_weights[row], out.log_families[row] = size, log_weight, family
         for m in range(size):
             out.members[row, m] = stack.members[m]
 
 
 @routine
 def _count(rules: Rules, stack: Stack, tally: Tally, size: int, log_flow: float) -> None:
-    tally.levels[FLOWS, size] += math.exp(log_flow - rules.bars[WEIGH, size])
-    flow = math.exp(min(log_flow - rules.reference, 300.0))
+    tally.levels[FLOWS, size] += math.exp(min(log_flow - rules.bars[WEIGH, size], HIGHEST))
+    flow = math.exp(min(log_flow - rules.reference, HIGHEST))
     for m in range(size):
         j, mean = stack.members[m], stack.small[MEAN, size, m]
         tally.moments[0, j] += flow
         tally.moments[1, j] += flow * mean
         tally.moments[2, j] += flow * (mean * mean + stack.small[VARIANCE, size, m])
     if _is_picked(stack.offsets, DRAW, WEIGH, log_flow - rules.draw):
-        _write(tally.drawn, tally.counts, DRAWN, stack, size, max(log_flow, rules.draw))
+        _write(tally.drawn, tally.counts, DRAWN, stack, size, max(log_flow, rules.draw), log_flow)
 
 
 @kernel
@@ -238,14 +251,19 @@ def descend(
             _push(columns, ridge, stack, size, roots.members[root, size])
             size += 1
             tally.counts[ROWS] += size
-        stack.log_weights[size] = roots.log_weights[root]
+        stack.log_weights[size], family = roots.log_weights[root], roots.log_families[root]
         while size >= base:
+            child = size + 1
             if fresh:
-                lift = stack.log_weights[size] - rules.bars[WEIGH, size + 1]
-                tally.levels[BOUNDS, size + 1] += _bound_edges(columns, ridge, stack, size, lift)
-                stack.cursors[size], fresh = 0, False
-                tally.counts[ROWS] += 16
-            j = _next_edge(stack, size)
+                lift = stack.log_weights[size] - rules.bars[WEIGH, child]
+                bounds, log_growth = _bound_edges(columns, ridge, stack, size, lift)
+                tally.levels[BOUNDS, child] += bounds
+                tally.counts[ROWS] += BOUNDING_ROWS
+                log_growth -= rules.slacks[size]
+                stack.log_families[size], stack.cursors[size], fresh = family + log_growth, 0, False
+                if size == base:
+                    tally.log_growths[root] = log_growth
+            j = _next_edge(stack, size, len(columns.slots))
             if j < 0:
                 size -= 1
                 continue
@@ -255,17 +273,18 @@ def descend(
             if tally.counts[EDGES] > most:
                 return root
             _extend(stack, size, j)
-            child = size + 1
             log_flow = stack.log_weights[size] - _log_parents(columns, ridge, stack, child)
-            if log_flow - rules.bars[CAP, child] > tally.worst.log_weights[0]:
+            cap, family = rules.bars[CAP, child], stack.log_families[size]
+            if log_flow - cap > tally.worst.log_weights[0]:
                 tally.counts[WORST] = 0
-                _write(tally.worst, tally.counts, WORST, stack, child, log_flow - rules.bars[CAP, child])
-            log_flow = min(log_flow, rules.bars[CAP, child]) - math.log(stack.chances[size, j])
+                _write(tally.worst, tally.counts, WORST, stack, child, log_flow - cap, family)
+            log_flow = min(log_flow - max(family - cap, 0.0), cap) - math.log(stack.chances[size, j])
             _count(rules, stack, tally, child, log_flow)
             if _is_picked(stack.offsets, FOLLOW, child, log_flow - rules.bars[FOLLOW, child]):
                 log_flow = max(log_flow, rules.bars[FOLLOW, child])
+                family = max(min(family, cap), log_flow)
                 if child >= rules.deepest or columns.slots[j] < 0:
-                    _write(tally.deferred, tally.counts, DEFERRED, stack, child, log_flow)
+                    _write(tally.deferred, tally.counts, DEFERRED, stack, child, log_flow, family)
                 else:
                     _push(columns, ridge, stack, size, j)
                     stack.log_weights[child], size, fresh = log_flow, child, True

@@ -6,15 +6,15 @@ P = J + ridge · I, adding column j to S multiplies it by the gain
     odds_j · √(ridge/s_j) · exp(r_j²/2s_j)        s_j = P_jj − P_jS P_SS⁻¹ P_Sj        r_j = h_j − P_jS P_SS⁻¹ h_S
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from vireg.compiled import inlined
 from vireg.compiled.lanes import Values, double, single
 from vireg.compiled.special import log
-from vireg.model.arrays import Array
 
+Array = Any  # a NumPy array, as annotations name it
 NEVER = -1e300  # the log odds of a column that cannot be added: a member, or padding
 
 

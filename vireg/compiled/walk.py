@@ -7,17 +7,15 @@ columns then cost O(p), with or without any one member, and a change of support 
 import math
 from typing import NamedTuple
 
-from vireg.compiled import kernel, routine
+from vireg.compiled import routine
 from vireg.compiled.lanes import WIDTH, double, like, load, single, store, total
 from vireg.compiled.special import exp, log
-from vireg.compiled.supports import NEVER, Columns, log_shrinkage, uniform
-from vireg.model.arrays import Array
+from vireg.compiled.supports import NEVER, Array, Columns, log_shrinkage, uniform
 
-SIZE, VOLUME, FIT, RIDGE = range(4)  # the places in `Tableau.numbers`
-SIDE, COUNT, FIRST = range(3)  # the places in a row of a move: see `exchange`
+SIZE, VOLUME, FIT, RIDGE, LEFT, EMPTY, PASSES = range(7)  # the places in `Tableau.numbers`
+SIDE, COUNT, FIRST = range(3)  # the places in a row of a move: see `propose`
 LARGEST_EXCHANGE = 16  # columns; a tableau has this much room to spare
 LEAST_TURNS = 8  # steps between tries of one move, on average
-REFRESH = 256  # steps between rebuilds, which stop rounding from building up
 
 
 class Tableau(NamedTuple):
@@ -30,7 +28,9 @@ class Tableau(NamedTuple):
     log_odds: Array  # NEVER at the members
     pivot: Array
     chances: Array
-    numbers: Array  # the size, log w less its term in the fit, the fit h_Sᵀ P_SS⁻¹ h_S, and the ridge
+    # The size; log w less its term in the fit; the fit h_Sᵀ P_SS⁻¹ h_S; the ridge. And of the last step: the size that
+    # was left when it had set a member aside, and its chance of adding none to that. Then the passes over rows.
+    numbers: Array
 
 
 class Noise(NamedTuple):
@@ -38,15 +38,6 @@ class Noise(NamedTuple):
 
     power: float
     squares: float
-
-
-class Paths(NamedTuple):
-    """Recorded supports, a row each, in an order in which the beam could have built them."""
-
-    members: Array
-    log_w: Array  # of the first 1, 2, … members
-    log_parents: Array  # log Σ w(parent)/w, for the same
-    sizes: Array
 
 
 @routine
@@ -99,6 +90,7 @@ def toggle(columns: Columns, state: Tableau, j: int) -> None:
         store(table, place * width + first, entries * (1 / abs(d)))
     table[place, j], state.s[j], state.r[j] = -1 / d, -1 / d, r / abs(d)
     numbers[FIT] += r * r / d
+    numbers[PASSES] += size + 4
 
 
 @routine
@@ -112,7 +104,7 @@ def rebuild(columns: Columns, state: Tableau, size: int, ridge: float) -> None:
 
 
 @routine
-def _rests(size: int) -> float:
+def rests(size: int) -> float:
     """How often a step sets no member aside, for each time that it sets aside a given one."""
     return 1 + size / 2
 
@@ -147,6 +139,7 @@ def _choose(state: Tableau, noise: Noise, aside: int, log_none: float, log_same:
         store(chances, first, relative)
         state.chances[first // WIDTH] = total(relative)
         whole += state.chances[first // WIDTH]
+    state.numbers[EMPTY] = none / (none + same + whole)
     left, chosen = u * (none + same + whole) - none - same, -1
     if left >= 0:
         for first in range(0, width, WIDTH):
@@ -171,18 +164,19 @@ def step(columns: Columns, state: Tableau, noise: Noise, by_size: Array, stream:
     added, because its row or the room for it is lacking, and otherwise −1.
     """
     size, p, ridge = int(state.numbers[SIZE]), len(columns.slots), state.numbers[RIDGE]
-    aside, leaving, log_same = int(uniform(stream) * (size + _rests(size))), -1, NEVER
+    aside, leaving, log_same = int(uniform(stream) * (size + rests(size))), -1, NEVER
     if aside < size:
         leaving, size = state.members[aside], size - 1
         variance = -state.s[leaving]
         fit = state.r[leaving] ** 2 / variance
         term = noise.power * math.log1p(fit / (noise.squares - state.numbers[FIT])) if noise.power else fit / 2
         log_same = columns.log_odds[leaving] + 0.5 * math.log(ridge * variance) + term
-    elif size == p:
-        return -1
     else:
         aside = -1
-    odds_of_none = _rests(size) * (size + 1 + _rests(size + 1)) / (size + _rests(size))
+    state.numbers[LEFT], state.numbers[EMPTY] = size, 1.0
+    if size == p:
+        return -1
+    odds_of_none = rests(size) * (size + 1 + rests(size + 1)) / (size + rests(size))
     log_none = math.log(odds_of_none) + by_size[size] - by_size[size + 1]
     entering = _choose(state, noise, aside, log_none, log_same, uniform(stream))
     if entering != -2 and leaving >= 0:
@@ -195,14 +189,21 @@ def step(columns: Columns, state: Tableau, noise: Noise, by_size: Array, stream:
 
 
 @routine
-def exchange(columns: Columns, state: Tableau, noise: Noise, by_size: Array, moves: Array, stream: Array) -> None:
-    """A Metropolis step that drops one side of a move and adds the other.
+def is_interrupted(state: Tableau, waiting: int) -> bool:
+    """Whether the caller must form a row or make room. A column that `step` left waiting joins the members."""
+    if waiting >= 0:
+        state.members[int(state.numbers[SIZE])] = waiting
+        state.numbers[SIZE] += 1
+    return waiting >= 0 or state.numbers[SIZE] >= len(state.members) // 2
+
+
+@routine
+def propose(state: Tableau, moves: Array, move: int, stream: Array) -> tuple[int, float]:
+    """Columns to toggle, in `state.chances`, that drop one side of a move and add the other.
 
     A move has a row for each of its places: its side (0 or 1; −1 ends the move), and the columns that can fill it.
+    Returns their count, which is 0 if the support holds neither side, and Hastings's ratio.
     """
-    move = int(uniform(stream) * max(len(moves), LEAST_TURNS))
-    if move >= len(moves):
-        return
     toggled, count, agreeing, choices = state.chances, 0, 0, 1.0
     while moves[move, count, SIDE] >= 0:
         options, held = moves[move, count, COUNT], 0
@@ -211,83 +212,27 @@ def exchange(columns: Columns, state: Tableau, noise: Noise, by_size: Array, mov
             if state.log_odds[moves[move, count, place]] == NEVER:
                 toggled[count], held = moves[move, count, place], held + 1
         if held > 1:
-            return
+            return 0, 1.0
         choices *= 1 / options if held else options
         agreeing, count = agreeing + (held == moves[move, count, SIDE]), count + 1
-    if 0 < agreeing < count:
-        return
-    least = log_weight(state, noise, by_size) + math.log(uniform(stream) / choices)
-    for _ in range(2):  # the second pass undoes the first
-        for m in range(count):
-            toggle(columns, state, int(toggled[m]))
-        if log_weight(state, noise, by_size) > least:
-            return
+    return (0, 1.0) if 0 < agreeing < count else (count, choices)
 
 
 @routine
-def _trace(columns: Columns, state: Tableau, paths: Paths, row: int, scratch: Array, stream: Array) -> None:
-    """Drop the members one at a time, each parent with a chance in proportion to its weight."""
-    size, ridge = int(state.numbers[SIZE]), state.numbers[RIDGE]
-    mean, loss = size, size + 1  # rows of `scratch`, under the covariance
-    log_w, paths.sizes[row] = state.numbers[VOLUME] + state.numbers[FIT] / 2, size
-    for a in range(size):
-        paths.members[row, a], scratch[mean, a] = state.members[a], state.r[state.members[a]]
-        for b in range(size):
-            scratch[a, b] = -state.table[a, state.members[b]]
-    for last in range(size - 1, -1, -1):
-        top, whole, out = NEVER, 0.0, 0
-        for a in range(last + 1):
-            term = 0.5 * (math.log(ridge * scratch[a, a]) + scratch[mean, a] ** 2 / scratch[a, a])
-            scratch[loss, a] = -columns.log_odds[paths.members[row, a]] - term
-            top = max(top, scratch[loss, a])
-        for a in range(last + 1):
-            chance = math.exp(scratch[loss, a] - top)
-            whole += chance
-            if uniform(stream) * whole < chance:
-                out = a
-        paths.log_w[row, last], paths.log_parents[row, last] = log_w, top + math.log(whole)
-        log_w += scratch[loss, out]
-        paths.members[row, out], paths.members[row, last] = paths.members[row, last], paths.members[row, out]
-        for a in range(size + 1):
-            scratch[a, out], scratch[a, last] = scratch[a, last], scratch[a, out]
-        for b in range(last + 1):
-            scratch[out, b], scratch[last, b] = scratch[last, b], scratch[out, b]
-        for b in range(last):
-            slope = scratch[last, b] / scratch[last, last]
-            scratch[mean, b] -= slope * scratch[mean, last]
-            for a in range(last):
-                scratch[b, a] -= slope * scratch[last, a]
+def toggle_proposed(columns: Columns, state: Tableau, count: int) -> None:
+    for m in range(count):
+        toggle(columns, state, int(state.chances[m]))
 
 
-@kernel
-def wander(
-    columns: Columns,
-    state: Tableau,
-    ridge: float,
-    by_size: Array,
-    moves: Array,
-    stream: Array,
-    done: int,
-    spacing: int,
-    paths: Paths,
-    scratch: Array,
-) -> int:
-    """Continue a chain that has taken `done` steps, and fill a row of `paths` at every `spacing`-th.
-
-    Returns the steps taken in all. It stops early when the members need a row that is not formed, or more room.
-    """
-    noise, begun = Noise(0.0, 1.0), done
-    while done < spacing * len(paths.sizes):
-        if (done - begun) % REFRESH == 0:
-            rebuild(columns, state, int(state.numbers[SIZE]), ridge)
-        if done % spacing == 0:
-            _trace(columns, state, paths, done // spacing, scratch, stream)
-        exchange(columns, state, noise, by_size, moves, stream)
-        waiting = step(columns, state, noise, by_size, stream)
-        done += 1
-        if waiting >= 0:
-            state.members[int(state.numbers[SIZE])] = waiting
-            state.numbers[SIZE] += 1
-        if waiting >= 0 or state.numbers[SIZE] >= len(state.members) // 2:
-            break
-    return done
+@routine
+def exchange(columns: Columns, state: Tableau, noise: Noise, by_size: Array, moves: Array, stream: Array) -> None:
+    """A Metropolis step by one of the moves."""
+    move = int(uniform(stream) * max(len(moves), LEAST_TURNS))
+    if move >= len(moves):
+        return
+    count, choices = propose(state, moves, move, stream)
+    least = log_weight(state, noise, by_size) + math.log(uniform(stream) / choices)
+    for _ in range(2):  # the second pass undoes the first
+        toggle_proposed(columns, state, count)
+        if log_weight(state, noise, by_size) > least:
+            return

@@ -17,23 +17,26 @@ import numpy as np
 from vireg import progress
 from vireg.methods.result import Draws, Note, Result, Status
 from vireg.methods.search import modes
+from vireg.methods.summaries import Summary
 from vireg.methods.supports.chains import Chains, TooLarge, Walked, are_stuck, frequencies
-from vireg.methods.supports.exchanges import moves
+from vireg.methods.supports.exchanges import Scale, differences, moves
+from vireg.methods.supports.passes import Overgrown, Pass, Weighted
 from vireg.methods.supports.posterior import summarise
-from vireg.methods.supports.space import Slab, Space, stacked, systematic
-from vireg.methods.supports.tree import OVERSHOOT, Known, Overgrown, Pass, Tree, Weighted
+from vireg.methods.supports.space import WORST_CONDITION, Slab, Space, rounded, stacked
+from vireg.methods.supports.tree import OVERSHOOT, Known, Tree
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 
 FOLDS = 24  # chains, and the fewest passes
 LARGEST_SUPPORT = 100  # beyond it, routes that draw the coefficients are far cheaper
-WORST_CONDITION = 1e10  # of P; beyond it rounding moves a log weight by more than 1e-6
 NARROWEST, WIDEST = 32, 2**15  # supports followed at each size
 LESSONS = 3  # the most rounds in which what the beam missed is made known
 SMALL_SHARE = 0.02  # missed by the beam, that the chains measure more cheaply than another round would remove it
-LEAST_SEEN = 0.2  # below this share, the result would rest on the chains alone
+LEAST_SEEN = 0.02  # below this share, too few of the chains' draws bear on the result
 SIGHTINGS = 8  # the draws expected of a mode that holds a standard error's worth of the mass
 LARGEST_ERROR = 0.1  # beyond it, the passes' mean is too skewed for its standard error to describe
+FEW_FAMILIES = 3  # so many are all absent one time in twenty
+DENSE = Note("dense", f"the posterior has supports of over {LARGEST_SUPPORT} columns", "error")
 DRAWS = 4096
 MOST_PATHS = 2**23  # members of the chains' draws that are held
 
@@ -41,6 +44,12 @@ MOST_PATHS = 2**23  # members of the chains' draws that are held
 def applies(problem: Problem) -> bool:
     slab = Slab.of(problem.prior)
     return slab is not None and problem.d.max() < WORST_CONDITION * slab.ridge
+
+
+def sound(value: float, se: float, target: float, searched: str, summary: Summary, draws: Draws | None) -> Result:
+    notes = [Note("budget", f"the budget ended at a standard error of {se:.2g}")] if se > target else []
+    status: Status = "imprecise" if notes else "ok"
+    return Result(status, value, se, [*notes, Note("searched", searched, "info")], {}, *summary, draws=draws)
 
 
 @dataclass
@@ -102,8 +111,11 @@ class Beam:
         beam, chains = self._growth(self._estimate(), min(se, LARGEST_ERROR))
         return (beam - 1) * self.passes.work + (chains - 1) * self.chain_work
 
-    def run(self, se: float, budget: float, summary_se: float = 0.01) -> Result:
-        """Go on until the standard errors of log Z and of the inclusions are met, or `spent` would pass the budget."""
+    def run(self, se: float, budget: float, summary_se: float | None = 0.01) -> Result:
+        """Go on until the standard errors of log Z and of the inclusions are met, or `spent` would pass the budget.
+
+        With no `summary_se`, there are no summaries and no draws.
+        """
         aim = min(se, 0.8 * LARGEST_ERROR)
         for attempt in range(LESSONS + 1):
             try:
@@ -115,8 +127,8 @@ class Beam:
                 self.doubt = _DOUBTS[type(error)]
             if self.doubt:
                 return Result("unreliable", notes=[self.doubt])
-            result = self._result(se)
-            shortfall = np.max(result.coefficients.get("inclusion_se", 0.0)) / summary_se
+            result = self._result(se, summary_se is not None)
+            shortfall = np.max(result.coefficients.get("inclusion_se", 0.0)) / (summary_se or 1.0)
             if shortfall <= 1 or result.se > aim:
                 break
             aim = 0.9 * result.se / shortfall
@@ -124,8 +136,8 @@ class Beam:
 
     def _moves(self, further: list[Array]) -> Array:
         best, *others = self.found.supports
-        exchanges = [(np.setdiff1d(best, other), np.setdiff1d(other, best)) for other in (*further, *others)]
-        return moves(self.space, self.ridge, best, [*exchanges[: len(further)], *self.found.exchanges, *exchanges])
+        exchanges = [*differences(best, further), *self.found.exchanges, *differences(best, others)]
+        return moves(self.space, Scale(self.ridge), best, exchanges)
 
     def _explore(self) -> None:
         """Half of the chains start at the search's modes, and the rest where a narrow beam finds mass."""
@@ -140,9 +152,12 @@ class Beam:
         self._survey()
         sample = self.tree.sample
         chances = np.exp(sample.log_weights - np.logaddexp.reduce(sample.log_weights))
-        chosen = systematic(chances * FOLDS, self.rng)[::2]
+        chosen = rounded(chances * FOLDS, self.rng)[::2]
         self.chains.start(list(sample.members[np.resize(chosen, FOLDS // 2)]), self.rng)
         self.chains.walk(4, self.spacing, self.ridge)
+
+    def _traced(self, count: int) -> Walked:
+        return self.tree.traced(self.chains.walk(count, self.spacing, self.ridge), self.rng)
 
     def _survey(self) -> None:
         self.tree = Tree.surveyed(self.space, self.ridge, Known(self.space, self.lessons), self.rng)
@@ -152,7 +167,7 @@ class Beam:
         missed = math.inf
         for lesson in range(LESSONS + 1):
             begun = self.spent
-            self.audit = self.chains.walk(self.count, self.spacing, self.ridge)
+            self.audit = self._traced(self.count)
             self.chain_work = self.spent - begun
             missed, before = 1 - self.tree.sees(self.audit, NARROWEST)[0].mean(), missed
             if missed < SMALL_SHARE or missed > 0.7 * before or lesson == LESSONS:
@@ -184,7 +199,7 @@ class Beam:
 
     def _add_draws(self, count: int) -> None:
         begun = self.spent
-        self.audit = self.audit.joined(self.chains.walk(count, self.spacing, self.ridge))
+        self.audit = self.audit.joined(self._traced(count))
         self.chain_work += self.spent - begun
 
     def _totals(self) -> Array:
@@ -196,9 +211,11 @@ class Beam:
         seen, peaks = self.tree.sees(audit, width)
         by_chain = np.bincount(audit.chains, seen) / np.bincount(audit.chains)
         share = max(float(by_chain.mean()), 1e-300)
-        # The chains also show the rare large weights, which a few passes may all lack.
-        lumps = float(np.mean(seen * peaks * (peaks > OVERSHOOT / 8 / width))) / share
-        beam = max(float(np.var(totals / totals.mean(), ddof=1)), lumps) / len(totals) * (1 + 4 / len(totals))
+        beam = float(np.var(totals / totals.mean(), ddof=1)) / len(totals) * (1 + 4 / len(totals))
+        # The chains show the large families too. Where the passes should have met only a few, they may have met none.
+        order = np.argsort(-peaks)
+        masses, lumps = np.cumsum(seen[order]) / (share * len(seen)), peaks[order] / len(totals)
+        beam = max(beam, float(np.max(np.minimum(masses * lumps, FEW_FAMILIES * lumps**2))))
         if are_stuck(frequencies(audit.members, audit.chains, self.space.p)):
             scatter = float(np.max((by_chain - share) ** 2))  # any one of them may be in the mode that matters
         else:
@@ -253,18 +270,18 @@ class Beam:
         self._learn()
         return True
 
-    def _result(self, se: float) -> Result:
+    def _result(self, se: float, summarised: bool) -> Result:
         now, value = self._estimate(), self.log_z
         if now.se > LARGEST_ERROR:
             note = Note("uneven", "too many supports share the mass for the beam to count them", "error")
             return Result("unreliable", value, now.se, [note])
+        if not summarised:
+            return sound(value, now.se, se, self.found.account, ({}, {}), None)
         missed = self._missed()
         draws = self._draws(missed)
-        statistics, coefficients = summarise(self.problem, self._moments(missed), draws, {})
-        notes = [Note("budget", f"the budget ended at a standard error of {now.se:.2g}")] if now.se > se else []
-        status: Status = "imprecise" if notes else "ok"
-        notes.append(Note("searched", self.found.account, "info"))
-        return Result(status, value, now.se, notes, {}, statistics, coefficients, draws=draws)
+        return sound(
+            value, now.se, se, self.found.account, summarise(self.problem, self._moments(missed), draws, {}), draws
+        )
 
     def _missed(self) -> list[tuple[Array, Array]]:
         """For each chain, supports and their shares of the posterior that the cap cut off."""
@@ -293,15 +310,13 @@ class Beam:
             weights = [np.exp(part.log_weights - self.tree.log_total) * seen / self._totals().mean() for part in parts]
             masses.append(sum(each.sum() for each in (*weights, shares)))
             pools = zip((parts[0].members, drawn.members, members), (*weights, shares), strict=True)
-            chosen.append(
-                stacked(pool[systematic(each * (DRAWS / FOLDS / masses[-1]), self.rng)] for pool, each in pools)
-            )
+            chosen.append(stacked(pool[rounded(each * (DRAWS / FOLDS / masses[-1]), self.rng)] for pool, each in pools))
         batches = np.repeat(np.arange(FOLDS), [len(each) for each in chosen])
         weights = (np.array(masses) / np.bincount(batches))[batches]
         return Draws(self.space.coefficients(stacked(chosen), self.ridge, self.rng), weights / weights.sum(), batches)
 
 
 _DOUBTS: dict[type, Note] = {
-    TooLarge: Note("dense", f"the posterior has supports of over {LARGEST_SUPPORT} columns", "error"),
+    TooLarge: DENSE,
     Overgrown: Note("barrier", "the beam over supports met far more mass than its pilot did", "error"),
 }

@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vireg.compiled.lanes import WIDTH
-from vireg.compiled.walk import FIRST, LARGEST_EXCHANGE, SIZE, Paths, Tableau, wander
+from vireg.compiled.walk import FIRST, LARGEST_EXCHANGE, PASSES, SIZE, Tableau
+from vireg.compiled.wander import Paths, wander
 from vireg.methods.supports.space import Space, new_stream, stacked
 from vireg.model.arrays import Array
 
-STEP_NS, COLUMN_NS, ENTRY_NS = 250, 1.2, 0.2  # a step's time: its own, for each column, and for each entry of the table
+STEP_NS, COLUMN_NS = 250, 0.9  # a step's time: its own, and for each column
+PASS_NS, ENTRY_NS = 5, 0.17  # and that of a pass over a row of the table
 
 
 class TooLarge(Exception):
@@ -22,6 +24,7 @@ class TooLarge(Exception):
 class Chain:
     members: Array
     stream: Array
+    node: int = 0  # of the slab's variance, where that is unknown
     done: int = 0  # steps of the current stretch
 
     @property
@@ -36,12 +39,13 @@ class Walked(NamedTuple):
     members: Array
     log_w: Array
     log_parents: Array
+    log_growths: Array  # of the first 0, 1, … members; `Tree.traced` fills them in
     chains: Array
 
     def joined(self, other: "Walked") -> "Walked":
-        pairs = zip(self[:3], other[:3], (-1, 0.0, 0.0), strict=True)
-        members, log_w, log_parents = (stacked([mine, theirs], fill) for mine, theirs, fill in pairs)
-        return Walked(members, log_w, log_parents, np.append(self.chains, other.chains))
+        pairs = zip(self[:-1], other[:-1], (-1, 0.0, 0.0, 0.0), strict=True)
+        rows = [stacked([mine, theirs], fill) for mine, theirs, fill in pairs]
+        return Walked._make([*rows, np.append(self.chains, other.chains)])
 
 
 class Chains:
@@ -65,9 +69,10 @@ class Chains:
             state, begun = self._tableau(chain), chain.done
             chain.done = stretch(index, chain, state)
             chain.members = state.members[: int(state.numbers[SIZE])].copy()
+            work = (chain.done - begun) * (STEP_NS + self.space.width * COLUMN_NS)
+            work += state.numbers[PASSES] * (PASS_NS + self.space.width * ENTRY_NS)
             self._spare.append(state)
-            size, width = len(chain.members), self.space.width
-            return (chain.done - begun + size) * (STEP_NS + width * (COLUMN_NS + ENTRY_NS * size))
+            return work
 
         for chain in self.each:
             chain.done = 0
@@ -96,7 +101,7 @@ class Chains:
         members, log_w, log_parents = (
             stacked([paths[field][:, :widest] for paths in records], fill) for field, fill in enumerate((-1, 0.0, 0.0))
         )
-        return Walked(members, log_w, log_parents, np.repeat(np.arange(len(records)), count))
+        return Walked(members, log_w, log_parents, np.zeros(members.shape), np.repeat(np.arange(len(records)), count))
 
     def _tableau(self, chain: Chain) -> Tableau:
         """A spare one if that has the chain's own room, which decides where the kernel stops."""
@@ -108,8 +113,9 @@ class Chains:
             rows = np.zeros((5, self.space.width + WIDTH))
             s, r, log_odds, pivot = rows[:4, :-WIDTH]
             table = np.zeros((chain.room, self.space.width))
-            state = Tableau(table, np.zeros(chain.room, int), s, r, log_odds, pivot, rows[4], np.zeros(4))
+            state = Tableau(table, np.zeros(chain.room, int), s, r, log_odds, pivot, rows[4], np.zeros(PASSES + 1))
         state.members[: len(chain.members)], state.numbers[SIZE] = chain.members, len(chain.members)
+        state.numbers[PASSES] = 0
         return state
 
 

@@ -39,16 +39,17 @@ def summarise(problem: Problem, folds: Array, draws: Draws, others: Mapping[str,
 
 
 def _averages(problem: Problem, draws: Draws, count: int) -> dict[str, Array]:
-    """Each fold's averages of the integrands."""
+    """The integrands' averages, as one estimate a fold. A fold departs from the whole in proportion to its mass."""
     setting = problem.setting
     if problem.truth is None and not setting.statistics:
         return {}
     truth = np.full(problem.p, np.nan) if problem.truth is None else problem.truth
-    most, folds = max(DENSE_NUMBERS // (count * problem.p), 1), []
-    for fold in range(count):
+    most, masses = max(DENSE_NUMBERS // (count * problem.p), 1), np.bincount(draws.batches, draws.weights, count)
+    folds: dict[str, Array] = {}
+    for fold in np.flatnonzero(masses):
         rows = np.flatnonzero(draws.batches == fold)
         rows = rows[:: -(-len(rows) // most)]
         states, weights = draws.states[rows].toarray(), draws.weights[rows] / draws.weights[rows].sum()
-        values = summaries.integrands(states, truth, setting.positions, setting.statistics)
-        folds.append({name: weights @ np.broadcast_to(value, states.shape) for name, value in values.items()})
-    return {name: np.array([fold[name] for fold in folds]) for name in folds[0]}
+        for name, value in summaries.integrands(states, truth, setting.positions, setting.statistics).items():
+            folds.setdefault(name, np.zeros((count, problem.p)))[fold] = weights @ np.broadcast_to(value, states.shape)
+    return {name: masses @ each + count * masses[:, None] * (each - masses @ each) for name, each in folds.items()}

@@ -19,6 +19,7 @@ LARGEST_FORMED = 4096  # up to this p, forming all of J costs less than waiting 
 KEPT_NUMBERS = 10**8  # in the rows that are kept otherwise: 800 MB
 ROW_NS = 0.012  # nanoseconds for each unit of a coupling's `cost`, when rows are formed in a batch
 FEWEST_ROWS = 24  # a smaller batch takes as long, since it waits for memory
+WORST_CONDITION = 1e10  # of P; beyond it rounding moves a log weight by more than 1e-6
 LEAST_LOG_ODDS = -1e100  # of a column that the prior rules out; it must stay above NEVER
 
 
@@ -142,7 +143,7 @@ def stacked(blocks: Iterable[Array], fill: Any = -1) -> Array:
     return whole
 
 
-def systematic(expected: Array, rng: np.random.Generator) -> Array:
+def rounded(expected: Array, rng: np.random.Generator) -> Array:
     """Indices, each as many times as `expected` says, rounded up or down."""
     counts = np.diff(np.floor(np.cumsum(expected) + rng.random()), prepend=0)
     return np.repeat(np.arange(len(expected)), counts.astype(int))

@@ -1,0 +1,218 @@
+"""The evidence and the posterior under `prior: sparse`, by chains on the supports S and the slab's variance g.
+
+The chains give the posterior up to a constant. The beam gives the evidence Z₀ = Σ w₀(S) at one typical value of the
+hyperparameters, and then, after Chib (1995),
+
+    evidence = Z₀ / E_posterior[w₀(S) / w(S)]
+
+where w(S) has the hyperparameters integrated out. So the standard error includes that integral.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from vireg import progress
+from vireg.methods.result import SOUND, Note, Result
+from vireg.methods.search import modes
+from vireg.methods.shared import shared
+from vireg.methods.supports.beam import DENSE, FOLDS, LARGEST_ERROR, LARGEST_SUPPORT, Beam, sound
+from vireg.methods.supports.chains import Chain, Chains, TooLarge, are_stuck, frequencies
+from vireg.methods.supports.exchanges import Scale, differences, log_weights, moves
+from vireg.methods.supports.posterior import summarise
+from vireg.methods.supports.roaming import Model, Posterior, pseudo_values, sample, standard_error
+from vireg.methods.supports.space import Space, new_stream, stacked
+from vireg.model.arrays import Array
+from vireg.model.couplings import LARGEST_DENSE, Factored
+from vireg.model.data import Data
+from vireg.model.families import normal, spike_slab
+from vireg.model.problem import Problem
+from vireg.model.sparse import Sparse
+
+LARGEST_WHOLE = 255  # columns: up to this many, the chains may reach the full model
+DENSE_SHARE = 0.2  # of the target error: the most that unvisited dense models may hold
+NEGLIGIBLE = 14.0  # nats under the best mode
+SEARCHES, LOWERED = 3, 0.8  # the search is repeated while what it finds lowers σ² by this factor, and so shows more
+MOST_NUMBERS = 2**22  # members of the draws that are held; beyond it they are thinned
+COUNT = 32  # draws a chain in a round of the pilot
+WIDENING = 1.1  # for Student's t on FOLDS − 1 degrees of freedom, and the jackknife's own noise
+UNMIXED = Note("unmixed", "the chains on the supports did not mix", "error")
+ROUNDING = Note("rounding", "the columns fit the response to within rounding", "error")
+
+
+class Declined(Exception):
+    """With the Note that says why."""
+
+
+class Goal(NamedTuple):
+    se: float
+    summary_se: float
+    budget: float  # estimated nanoseconds
+
+
+class Point(NamedTuple):
+    """Values of the hyperparameters."""
+
+    inclusion: float
+    g: float
+    sigma2: float
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(1 / self.g, self.sigma2, math.log(self.inclusion / (1 - self.inclusion)))
+
+    def fixed(self, problem: Problem) -> Problem:
+        return problem.varied(spike_slab(self.inclusion, normal(sd=math.sqrt(self.g * self.sigma2))), self.sigma2)
+
+
+def applies(problem: Problem) -> bool:
+    data, is_sparse = problem.data, isinstance(problem.setting.unknowns, Sparse)
+    has_spectrum = problem.p <= LARGEST_DENSE or (isinstance(data.gram, Factored) and data.n <= LARGEST_DENSE)
+    return is_sparse and problem.setting.shifts is None and has_spectrum and data.n > 4 and data.diagonal.max() > 0
+
+
+def run(problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> Result:
+    """The value is the log evidence."""
+    try:
+        route = _Route(problem, rng, threads, goal)
+        return route.measure(route.explore())
+    except TooLarge:
+        return Result("unreliable", notes=[DENSE])
+    except Declined as reason:
+        return Result("unreliable", notes=list(reason.args))
+
+
+class _Route:
+    def __init__(self, problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> None:
+        data, self.problem, self.rng, self.threads, self.goal = problem.data, problem, rng, threads, goal
+        self.space = Space(data.gram, data.diagonal, data.xty, np.zeros(problem.p), threads)
+        largest = problem.p if problem.p <= LARGEST_WHOLE else LARGEST_SUPPORT
+        self.model = Model(problem, self.space, largest)
+        self.chains = Chains(self.space, moves(self.space, Scale(1.0), np.empty(0, int), []), largest)
+        self.spacing, self.account = 16, ""
+
+    def explore(self) -> Point:
+        """Leave the chains settled, with moves between the modes. Returns a typical point."""
+        point = self._settle(np.full((FOLDS // 4, 1), -1))
+        for _ in range(SEARCHES):
+            heavy, searched = self._search(point), point
+            point = self._settle(heavy[np.arange(FOLDS) % len(heavy)])
+            if point.sigma2 > LOWERED * searched.sigma2:
+                break
+        return point
+
+    def _settle(self, members: Array) -> Point:
+        log_weights = self.model.log_weights(members)
+        nodes = np.argmax(log_weights + self.rng.gumbel(size=log_weights.shape), axis=1)
+        starts = zip(members, nodes.tolist(), strict=True)
+        self.chains.each = [Chain(own[own >= 0], new_stream(self.rng), node) for own, node in starts]
+        for _ in range(2):
+            drawn = sample(self.model, self.chains, COUNT, self.spacing)
+            self.spacing = 2 * self.chains.spacing(drawn.sizes.mean())
+        size = int(np.median(drawn.sizes))
+        near = np.argsort(np.abs(drawn.sizes - size), kind="stable")[: len(drawn.sizes) // 4]
+        node, fit = int(np.median(drawn.nodes[near])), float(np.median(drawn.fits[near]))
+        inclusion = self.model.sizes.inclusion[node, size]
+        return Point(inclusion, 1 / self.model.ridges[node], (self.problem.data.yty - fit) / self.problem.n)
+
+    def _search(self, point: Point) -> Array:
+        """Give the chains their moves, and return the heavy modes. A hidden group may need a far wider slab."""
+        problem, data = self.problem, self.problem.data
+        widest = max(data.yty / (point.sigma2 * data.diagonal.mean()), point.g)
+        points = [Point(min(point.inclusion, 2 / problem.p), widest, point.sigma2)]
+        if widest > 4 * point.g and point.inclusion < 0.5:
+            points.append(point)
+        found = [modes(each.fixed(problem)) for each in points]
+        supports = stacked(support for each in found for support in each.supports)
+        if supports.shape[1] > self.chains.largest:
+            raise TooLarge
+        weights = np.logaddexp.reduce(self.model.log_weights(supports), axis=1)
+        order = np.argsort(-weights, kind="stable")
+        heavy = supports[order[weights[order] > weights.max() - NEGLIGIBLE]]
+        best, *others = (own[own >= 0] for own in heavy)
+        tables = [
+            moves(self.space, at.scale, each.supports[0], each.exchanges)
+            for at, each in zip(points, found, strict=True)
+        ]
+        tables.append(moves(self.space, points[0].scale, best, differences(best, others)))
+        self.chains.moves, self.account = np.unique(np.concatenate(tables), axis=0), found[0].account
+        return heavy
+
+    def measure(self, point: Point) -> Result:
+        """Run the chains on until the errors are met."""
+        goal, aim = self.goal, min(self.goal.se, 0.8 * LARGEST_ERROR)
+        anchor, anchor_se = self._anchor(point, aim / 2)
+        begun, drawn = self.space.work, sample(self.model, self.chains, 2 * COUNT, self.spacing)
+        while True:
+            posterior = Posterior(self.model, drawn)
+            estimates, moments = anchor - self._log_ratios(posterior, point), posterior.moments()
+            unvisited = self._unvisited(posterior, estimates[0])
+            chain_se = WIDENING * float(standard_error(estimates)) if np.isfinite(estimates).all() else math.inf
+            se, allowed = (
+                math.hypot(chain_se, anchor_se, unvisited),
+                max(aim**2 - anchor_se**2 - unvisited**2, aim**2 / 9),
+            )
+            growth = max(chain_se**2 / allowed, (standard_error(moments[:, 0]).max() / goal.summary_se) ** 2)
+            stuck = unvisited > DENSE_SHARE * aim or are_stuck(frequencies(drawn.members, drawn.chains, self.problem.p))
+            more = min(np.clip(1.3 * growth - 1, 0.5, 3), (goal.budget - self.space.work) / (self.space.work - begun))
+            if (growth <= 1 and not stuck) or more < 0.25:
+                break
+            progress.report(f"standard error {se:.2g}, target {goal.se:.2g}")
+            while drawn.members.size * (1 + more) > MOST_NUMBERS:
+                drawn, self.spacing = drawn.every(2), 2 * self.spacing
+            drawn = drawn.joined(
+                sample(self.model, self.chains, math.ceil(more * len(drawn.nodes) / FOLDS), self.spacing)
+            )
+        if stuck or not se <= LARGEST_ERROR:
+            raise Declined(UNMIXED)
+        draws, means = posterior.draws(self.rng), posterior.hyperparameters()
+        others = {name: pseudo_values(values) for name, values in means.items()}
+        summary = summarise(self.problem, pseudo_values(moments), draws, others)
+        return sound(float(estimates[0]), se, goal.se, self.account, summary, draws)
+
+    def _anchor(self, point: Point, se: float) -> tuple[float, float]:
+        fixed = point.fixed(self.problem)
+        beam = Beam(fixed, self.rng, self.threads, se)
+        found = beam.run(se, self.goal.budget / 2, None)
+        self.space.work += beam.spent
+        if found.status not in SOUND:
+            raise Declined(*found.notes)
+        return float(fixed.scales.log_evidence(found.value)), found.se
+
+    def _log_ratios(self, posterior: Posterior, point: Point) -> Array:
+        """log E[w₀/w]. The ratio depends on little but the size, so a share of the draws serves."""
+        data, drawn, (a, _, sigma2), p = self.problem.data, posterior.drawn, point, self.problem.p
+        some = np.arange(0, len(drawn.nodes), 1 + int(len(drawn.nodes) * self.goal.se**2 / 4))
+        near = posterior.sizes[some] <= 3 * a * p + 20  # w₀ of a larger support is nothing
+        members = drawn.members[some[near]]
+        log_w = log_weights(self.space, point.scale, members) + p * math.log1p(-a)
+        log_w -= (data.yty / sigma2 + data.n * math.log(2 * math.pi * sigma2)) / 2
+        ratios = log_w - np.logaddexp.reduce(self.model.log_weights(members), axis=1)
+        top = ratios.max(initial=-1e300)
+        return top + np.log(posterior.reweighted(some)[:, near] @ np.exp(ratios - top) + 1e-300)
+
+    def _unvisited(self, posterior: Posterior, log_evidence: float) -> float:
+        """The share of the evidence in supports larger than any visited, if they fit as the full model does."""
+        model, p, largest = self.model, self.problem.p, posterior.log_laws.shape[1] - 1
+        if posterior.weights[0] @ (model.log_g[posterior.drawn.nodes] > model.log_g[-1] - 2) > 1e-3:
+            raise Declined(ROUNDING)
+        log_odds = np.arange(-8, 12, 0.1)  # of the explained share
+        log_density = -np.logaddexp(0, log_odds) - np.logaddexp(0, -log_odds) + math.log(0.1)
+        ridges = model.prior.total_variance(model.data) * np.exp(-log_odds)
+        full = np.logaddexp.reduce(model.log_likelihoods(*_spectrum(model.data), ridges) + log_density)
+        share = math.exp(min(full - log_evidence, 30)) * math.log((p + 1) / (largest + 1)) / math.log(2 * p)
+        if share > DENSE_SHARE * self.goal.se and p > LARGEST_WHOLE:
+            raise TooLarge
+        return share
+
+
+@shared
+def _spectrum(data: Data) -> tuple[Array, Array]:
+    """The eigenvalues of XᵀX, less any that a short X makes 0, and Xᵀy in their basis."""
+    if not (isinstance(data.gram, Factored) and data.gram.left.shape[1] < data.gram.p):
+        values, vectors = np.linalg.eigh(data.gram.dense() + np.diag(data.diagonal))
+        return values, data.xty @ vectors
+    values, vectors = np.linalg.eigh(data.gram.left.T @ data.gram.left)
+    real = values > 1e-12 * values.max()
+    return values[real], (data.xty @ data.gram.left @ vectors)[real] / np.sqrt(values[real])
