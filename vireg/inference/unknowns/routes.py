@@ -11,7 +11,7 @@ from vireg.inference.unknowns import findings, sparse
 from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.inference.unknowns.gaussian import MeanFieldSurface, NormalSurface, null_evidence
 from vireg.inference.unknowns.lattice import Accuracy
-from vireg.inference.unknowns.sampled import SampledSurface
+from vireg.inference.unknowns.sampled import SUMMARY_SE, SampledSurface
 from vireg.inference.unknowns.stages import COARSE, FINE, FITTED, MEDIUM, MOST_DOUBT, Solution, result_of, solve
 from vireg.inference.unknowns.starts import ROUGH, distinct, mean_field_peaks, normal_peaks, peaks, scan
 from vireg.inference.unknowns.surface import Surface
@@ -21,7 +21,9 @@ from vireg.methods.exact import EXACT
 from vireg.methods.exact.routes import exact_time
 from vireg.methods.method import Method
 from vireg.methods.result import NO_VALUE, SOUND, Note, Result, skipped
+from vireg.methods.sampling.job import Job, sweep_time
 from vireg.methods.shared import shared
+from vireg.methods.supports import sparse as chains
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.problem import Problem
@@ -38,6 +40,7 @@ POINT_TIME = 2e6  # the least nanoseconds that one takes
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
 BY_EXACT = Note("route_exact", "exact", "info")
 BY_LATTICE = Note("route_lattice", "from exact values at each choice of the hyperparameters", "info")
+BY_CHAINS = Note("route_beam", "by chains on the supports", "info")
 NOTHING_MISSED = Note(
     "searched", "log Z is exact at each value of the hyperparameters, so no mode is overlooked", "info"
 )
@@ -124,7 +127,29 @@ def auto(
         if route == "exact" or findings.PERFECT_FIT in result.notes:
             return result
         route = "sampled" if exact_time(problem) > SLOW_POINT else route
+    if route in ("any", "sampled", "beam") and chains.applies(problem):
+        result = _by_chains(method, problem, rng, threads, route, **goal)
+        if result.status in SOUND:
+            return replace(result, notes=[*result.notes, BY_CHAINS])
     return sampled(method, problem, rng, threads, route=route, **goal)
+
+
+def _by_chains(
+    method: Method,
+    problem: Problem,
+    rng: np.random.Generator,
+    threads: int,
+    route: str,
+    se: float | None = None,
+    budget: int | None = None,
+    summary_se: float = SUMMARY_SE,
+) -> Result:
+    def anchor(fixed: Problem, se: float) -> Result:
+        return apply(method, fixed, rng, threads, route=route, se=se, budget=budget, summary_se=1.0)
+
+    sweep = sweep_time(problem, problem.given_coupling)
+    nanoseconds = Job(problem, rng, budget=budget).sweeps(sweep) * sweep
+    return chains.run(problem, rng, threads, chains.Goal(se or TARGET, summary_se, nanoseconds, anchor))
 
 
 def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_EXACT) -> Result:

@@ -111,11 +111,8 @@ class Beam:
         beam, chains = self._growth(self._estimate(), min(se, LARGEST_ERROR))
         return (beam - 1) * self.passes.work + (chains - 1) * self.chain_work
 
-    def run(self, se: float, budget: float, summary_se: float | None = 0.01) -> Result:
-        """Go on until the standard errors of log Z and of the inclusions are met, or `spent` would pass the budget.
-
-        With no `summary_se`, there are no summaries and no draws.
-        """
+    def run(self, se: float, budget: float, summary_se: float = 0.01) -> Result:
+        """Go on until the standard errors of log Z and of the inclusions are met, or `spent` would pass the budget."""
         aim = min(se, 0.8 * LARGEST_ERROR)
         for attempt in range(LESSONS + 1):
             try:
@@ -127,8 +124,8 @@ class Beam:
                 self.doubt = _DOUBTS[type(error)]
             if self.doubt:
                 return Result("unreliable", notes=[self.doubt])
-            result = self._result(se, summary_se is not None)
-            shortfall = np.max(result.coefficients.get("inclusion_se", 0.0)) / (summary_se or 1.0)
+            result = self._result(se)
+            shortfall = np.max(result.coefficients.get("inclusion_se", 0.0)) / summary_se
             if shortfall <= 1 or result.se > aim:
                 break
             aim = 0.9 * result.se / shortfall
@@ -270,13 +267,11 @@ class Beam:
         self._learn()
         return True
 
-    def _result(self, se: float, summarised: bool) -> Result:
+    def _result(self, se: float) -> Result:
         now, value = self._estimate(), self.log_z
         if now.se > LARGEST_ERROR:
             note = Note("uneven", "too many supports share the mass for the beam to count them", "error")
             return Result("unreliable", value, now.se, [note])
-        if not summarised:
-            return sound(value, now.se, se, self.found.account, ({}, {}), None)
         missed = self._missed()
         draws = self._draws(missed)
         return sound(

@@ -140,6 +140,7 @@ class Posterior:
         given = {"sigma2": self.sigma2, INCLUSION: table.inclusion[places], EXPLAINED: table.explained[places]}
         return {name: self.weights @ values for name, values in given.items()}
 
+    @cached_property
     def moments(self) -> Array:
         """Three rows: P(β ≠ 0), E β and E β²."""
         from scipy.sparse import csr_array

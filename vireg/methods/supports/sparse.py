@@ -1,7 +1,7 @@
 """The evidence and the posterior under `prior: sparse`, by chains on the supports S and the slab's variance g.
 
-The chains give the posterior up to a constant. The beam gives the evidence Z₀ = Σ w₀(S) at one typical value of the
-hyperparameters, and then, after Chib (1995),
+The chains give the posterior up to a constant. Any other route gives the evidence Z₀ = Σ w₀(S) at one typical value of
+the hyperparameters, and then, after Chib (1995),
 
     evidence = Z₀ / E_posterior[w₀(S) / w(S)]
 
@@ -9,6 +9,7 @@ where w(S) has the hyperparameters integrated out. So the standard error include
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ from vireg import progress
 from vireg.methods.result import SOUND, Note, Result
 from vireg.methods.search import modes
 from vireg.methods.shared import shared
-from vireg.methods.supports.beam import DENSE, FOLDS, LARGEST_ERROR, LARGEST_SUPPORT, Beam, sound
+from vireg.methods.supports.beam import DENSE, FOLDS, LARGEST_ERROR, LARGEST_SUPPORT, sound
 from vireg.methods.supports.chains import Chain, Chains, TooLarge, are_stuck, frequencies
 from vireg.methods.supports.exchanges import Scale, differences, log_weights, moves
 from vireg.methods.supports.posterior import summarise
-from vireg.methods.supports.roaming import Model, Posterior, pseudo_values, sample, standard_error
+from vireg.methods.supports.roaming import Model, Posterior, Sample, pseudo_values, sample, standard_error
 from vireg.methods.supports.space import Space, new_stream, stacked
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Factored
@@ -48,7 +49,8 @@ class Declined(Exception):
 class Goal(NamedTuple):
     se: float
     summary_se: float
-    budget: float  # estimated nanoseconds
+    budget: float  # estimated nanoseconds, for the chains
+    anchor: Callable[[Problem, float], Result]  # solves a problem with fixed hyperparameters to a standard error
 
 
 class Point(NamedTuple):
@@ -64,6 +66,15 @@ class Point(NamedTuple):
 
     def fixed(self, problem: Problem) -> Problem:
         return problem.varied(spike_slab(self.inclusion, normal(sd=math.sqrt(self.g * self.sigma2))), self.sigma2)
+
+
+class Estimate(NamedTuple):
+    posterior: Posterior
+    value: float
+    se: float
+    unvisited: float  # the share of the evidence that dense models may hold beyond the chains' reach
+    shortfall: float  # the factor by which the chains are too short for the errors
+    mixed: bool
 
 
 def applies(problem: Problem) -> bool:
@@ -85,12 +96,12 @@ def run(problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) ->
 
 class _Route:
     def __init__(self, problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> None:
-        data, self.problem, self.rng, self.threads, self.goal = problem.data, problem, rng, threads, goal
+        data, self.problem, self.rng, self.goal = problem.data, problem, rng, goal
         self.space = Space(data.gram, data.diagonal, data.xty, np.zeros(problem.p), threads)
         largest = problem.p if problem.p <= LARGEST_WHOLE else LARGEST_SUPPORT
         self.model = Model(problem, self.space, largest)
         self.chains = Chains(self.space, moves(self.space, Scale(1.0), np.empty(0, int), []), largest)
-        self.spacing, self.account = 16, ""
+        self.spacing, self.account, self.aim = 16, "", min(goal.se, 0.8 * LARGEST_ERROR)
 
     def explore(self) -> Point:
         """Leave the chains settled, with moves between the modes. Returns a typical point."""
@@ -101,6 +112,11 @@ class _Route:
             if point.sigma2 > LOWERED * searched.sigma2:
                 break
         return point
+
+    def _spread(self) -> None:
+        """Start the chains again at all sizes, to which they would be slow to climb."""
+        p, each = self.problem.p, enumerate(self.chains.each)
+        self._settle(stacked(np.union1d(c.members, self.rng.permutation(p)[: p * k // FOLDS]) for k, c in each))
 
     def _settle(self, members: Array) -> Point:
         log_weights = self.model.log_weights(members)
@@ -141,41 +157,49 @@ class _Route:
 
     def measure(self, point: Point) -> Result:
         """Run the chains on until the errors are met."""
-        goal, aim = self.goal, min(self.goal.se, 0.8 * LARGEST_ERROR)
-        anchor, anchor_se = self._anchor(point, aim / 2)
+        goal, anchor = self.goal, self._anchor(point, self.aim / 2)
         begun, drawn = self.space.work, sample(self.model, self.chains, 2 * COUNT, self.spacing)
-        while True:
-            posterior = Posterior(self.model, drawn)
-            estimates, moments = anchor - self._log_ratios(posterior, point), posterior.moments()
-            unvisited = self._unvisited(posterior, estimates[0])
-            chain_se = WIDENING * float(standard_error(estimates)) if np.isfinite(estimates).all() else math.inf
-            se, allowed = (
-                math.hypot(chain_se, anchor_se, unvisited),
-                max(aim**2 - anchor_se**2 - unvisited**2, aim**2 / 9),
-            )
-            growth = max(chain_se**2 / allowed, (standard_error(moments[:, 0]).max() / goal.summary_se) ** 2)
-            stuck = unvisited > DENSE_SHARE * aim or are_stuck(frequencies(drawn.members, drawn.chains, self.problem.p))
-            more = min(np.clip(1.3 * growth - 1, 0.5, 3), (goal.budget - self.space.work) / (self.space.work - begun))
-            if (growth <= 1 and not stuck) or more < 0.25:
+        now = self._estimate(drawn, point, anchor)
+        if now.unvisited > DENSE_SHARE * self.aim:
+            self._spread()
+            begun, drawn = self.space.work, sample(self.model, self.chains, 2 * COUNT, self.spacing)
+            now = self._estimate(drawn, point, anchor)
+        while now.shortfall > 1 or not now.mixed:
+            progress.report(f"standard error {now.se:.2g}, target {goal.se:.2g}")
+            affordable = (goal.budget - self.space.work) / (self.space.work - begun)
+            if (more := min(np.clip(1.3 * now.shortfall - 1, 0.5, 3), affordable)) < 0.25:
                 break
-            progress.report(f"standard error {se:.2g}, target {goal.se:.2g}")
             while drawn.members.size * (1 + more) > MOST_NUMBERS:
                 drawn, self.spacing = drawn.every(2), 2 * self.spacing
-            drawn = drawn.joined(
-                sample(self.model, self.chains, math.ceil(more * len(drawn.nodes) / FOLDS), self.spacing)
-            )
-        if stuck or not se <= LARGEST_ERROR:
+            count = math.ceil(more * len(drawn.nodes) / FOLDS)
+            drawn = drawn.joined(sample(self.model, self.chains, count, self.spacing))
+            now = self._estimate(drawn, point, anchor)
+        if not now.mixed or not now.se <= LARGEST_ERROR:
             raise Declined(UNMIXED)
-        draws, means = posterior.draws(self.rng), posterior.hyperparameters()
+        draws, means = now.posterior.draws(self.rng), now.posterior.hyperparameters()
         others = {name: pseudo_values(values) for name, values in means.items()}
-        summary = summarise(self.problem, pseudo_values(moments), draws, others)
-        return sound(float(estimates[0]), se, goal.se, self.account, summary, draws)
+        summary = summarise(self.problem, pseudo_values(now.posterior.moments), draws, others)
+        return sound(now.value, now.se, goal.se, self.account, summary, draws)
+
+    def _estimate(self, drawn: Sample, point: Point, anchor: tuple[float, float]) -> Estimate:
+        model, posterior = self.model, Posterior(self.model, drawn)
+        if posterior.weights[0] @ (model.log_g[drawn.nodes] > model.log_g[-1] - 2) > 1e-3:
+            raise Declined(ROUNDING)
+        estimates = anchor[0] - self._log_ratios(posterior, point)
+        unvisited = self._unvisited(posterior.log_laws.shape[1] - 1, estimates[0])
+        own = WIDENING * float(standard_error(estimates)) if np.isfinite(estimates).all() else math.inf
+        others = math.hypot(anchor[1], unvisited)
+        inclusion_se = standard_error(posterior.moments[:, 0]).max()
+        shortfall = max(
+            own**2 / max(self.aim**2 - others**2, self.aim**2 / 9), (inclusion_se / self.goal.summary_se) ** 2
+        )
+        held = frequencies(drawn.members, drawn.chains, self.problem.p)
+        mixed = unvisited <= DENSE_SHARE * self.aim and not are_stuck(held)
+        return Estimate(posterior, float(estimates[0]), math.hypot(own, others), unvisited, shortfall, mixed)
 
     def _anchor(self, point: Point, se: float) -> tuple[float, float]:
         fixed = point.fixed(self.problem)
-        beam = Beam(fixed, self.rng, self.threads, se)
-        found = beam.run(se, self.goal.budget / 2, None)
-        self.space.work += beam.spent
+        found = self.goal.anchor(fixed, se)
         if found.status not in SOUND:
             raise Declined(*found.notes)
         return float(fixed.scales.log_evidence(found.value)), found.se
@@ -192,17 +216,15 @@ class _Route:
         top = ratios.max(initial=-1e300)
         return top + np.log(posterior.reweighted(some)[:, near] @ np.exp(ratios - top) + 1e-300)
 
-    def _unvisited(self, posterior: Posterior, log_evidence: float) -> float:
+    def _unvisited(self, largest: int, log_evidence: float) -> float:
         """The share of the evidence in supports larger than any visited, if they fit as the full model does."""
-        model, p, largest = self.model, self.problem.p, posterior.log_laws.shape[1] - 1
-        if posterior.weights[0] @ (model.log_g[posterior.drawn.nodes] > model.log_g[-1] - 2) > 1e-3:
-            raise Declined(ROUNDING)
+        model, p = self.model, self.problem.p
         log_odds = np.arange(-8, 12, 0.1)  # of the explained share
         log_density = -np.logaddexp(0, log_odds) - np.logaddexp(0, -log_odds) + math.log(0.1)
         ridges = model.prior.total_variance(model.data) * np.exp(-log_odds)
         full = np.logaddexp.reduce(model.log_likelihoods(*_spectrum(model.data), ridges) + log_density)
         share = math.exp(min(full - log_evidence, 30)) * math.log((p + 1) / (largest + 1)) / math.log(2 * p)
-        if share > DENSE_SHARE * self.goal.se and p > LARGEST_WHOLE:
+        if share > DENSE_SHARE * self.aim and p > LARGEST_WHOLE:
             raise TooLarge
         return share
 
