@@ -39,6 +39,6 @@ def _rates(flows: Array) -> Array:
         chances, steps = flows[..., column], flows[..., column + 1]
         # A size with next to no visits may lack a step of one kind. Its rate is then taken to be large.
         by_change[..., STAY + change] += SINGLE * share * np.where(steps > 0, chances / np.maximum(steps, 1), 0.5)
-    change = sizes - sizes[:, None]
-    rates = by_change[:, sizes[:, None], np.clip(change + STAY, 0, 2 * STAY)]
-    return rates * ((change != 0) & (np.abs(change) <= STAY) & (visits[:, None] > 0) & (visits[..., None] > 0))
+    changes = sizes - sizes[:, None]
+    rates = by_change[:, sizes[:, None], np.clip(changes + STAY, 0, 2 * STAY)]
+    return rates * ((changes != 0) & (np.abs(changes) <= STAY) & (visits[:, None] > 0) & (visits[..., None] > 0))
