@@ -19,11 +19,12 @@ from vireg.inference.table import solve as solve_by_name
 from vireg.inference.together import judged
 from vireg.methods.result import Result
 from vireg.model.arrays import Array
+from vireg.model.outcomes import BINOMIAL
 from vireg.model.problem import Problem
 from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
-from vireg.study.config import plugins, schema, settings
+from vireg.study.config import binomial, plugins, schema, settings
 from vireg.study.config.fits import fit_paths, read_fit
 from vireg.study.data import Observed, prepare
 from vireg.study.records import Run
@@ -55,7 +56,7 @@ PathLike = str | os.PathLike[str]
 Config = PathLike | Mapping[str, Any]
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".data", ".dat", ".gz", ".xlsx", ".xls", ".ods", ".parquet", ".bed", ".npz")
-TWO_VALUES = "Warning: the response takes only two values, which a model with normal noise cannot describe."
+TWO_VALUES = "Warning: the response takes only two values, which normal noise cannot describe. `family: binomial` can."
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +69,9 @@ def problem(
     x: "ArrayLike | DataFrame",
     y: "ArrayLike | str",
     *,
-    prior: str | Mapping[str, Any] = "sparse",
+    prior: str | Mapping[str, Any] | None = None,
     sigma2: float | str | Mapping[str, Any] | None = None,
+    family: str | None = None,
     statistics: Mapping[str, str] | None = None,
     truth: "ArrayLike | None" = None,
     **keys: Any,
@@ -79,10 +81,13 @@ def problem(
     `truth` has the coefficients that gave y, in the units of x's own columns.
     """
     with _naming_the_key():
-        given = {"prior": prior, "statistics": statistics or {}} | ({} if sigma2 is None else {"sigma2": sigma2})
+        given = {"prior": prior, "sigma2": sigma2, "family": family, "statistics": statistics}
+        given = {key: value for key, value in given.items() if value is not None}
         config = fields.validate(schema.Config, schema.with_defaults(configs.plain(given)))
-        standardize = keys.pop("standardize", schema.is_sparse(prior))
+        standardize = keys.pop("standardize", prior is None or schema.is_sparse(prior))
         observed = prepare(x, y, standardize=standardize, **keys)
+        chosen, config = config.family == schema.BY_RESPONSE, config.given(observed.binary is not None)
+        observed = binomial.as_binomial(observed, chosen) if config.family == BINOMIAL else observed
         setting = settings.observed_setting(config, observed, bool(standardize), has_truth=truth is not None)
     known = None if truth is None else _truth(truth, observed)
     return AccountedProblem(setting, observed.data, known, account=_account(observed), units=observed.training.scales)

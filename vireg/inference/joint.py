@@ -6,7 +6,7 @@ import numpy as np
 
 from vireg.inference.draws import TAILS, compact, dense, intervals, numbers_each, thinned
 from vireg.inference.sets import credible_sets
-from vireg.methods.method import Method, on_sphere
+from vireg.methods.method import Method, is_binomial, on_sphere
 from vireg.methods.result import SOUND, Draws, Result
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
@@ -64,8 +64,9 @@ def _intervals(problem: Problem, result: Result, draws: Draws, rng: np.random.Ge
     if draws.normal:
         return result.coefficients["mean"] + ndtri(TAILS)[:, None] * result.coefficients["sd"]
     at_nodes = result.draws is not None and len(problem.prior.curves) > len(problem.prior.tails)
-    if at_nodes and not any(map(np.ptp, draws.unknowns.values())):
-        fitted = {name: values[0] for name, values in draws.unknowns.items()}
+    keys = problem.setting.unknowns.keys if problem.setting.unknowns else []
+    if at_nodes and not any(np.ptp(draws.unknowns[key]) for key in keys):
+        fitted = {key: draws.unknowns[key][0] for key in keys}
         draws = _refined(problem.at(fitted) if fitted else problem, draws, rng)
     return intervals(draws)
 
@@ -74,6 +75,10 @@ def _refined(problem: Problem, draws: Draws, rng: np.random.Generator) -> Draws:
     """Samplers hold a curve at nodes about one sd apart. These draws lie on finer ones, but are not joint."""
     from vireg.methods.sampling.posterior import redraw
 
+    if is_binomial(problem.setting):  # the sites stand in for the likelihood over so short a way
+        from vireg.methods.logistic.fits import fits
+
+        problem = fits(problem)[0].linear
     theta = problem.h - (problem.coupling @ dense(draws.states).T.astype(float)).T
     return replace(draws, states=redraw(problem, theta, rng))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from vireg.methods.method import is_binomial
 from vireg.methods.result import SOUND, Note, Result
 from vireg.model.problem import Problem
 
@@ -13,7 +14,9 @@ def with_misfit(problem: Problem, result: Result) -> Result:
     lie where those laws have tails under 10⁻⁶, and far enough out that a σ² which is roughly right passes.
     """
     setting = problem.setting
-    if setting.design or setting.unknowns or result.status not in SOUND or "mean" not in result.coefficients:
+    if setting.design or setting.unknowns or is_binomial(setting):
+        return result
+    if result.status not in SOUND or "mean" not in result.coefficients:
         return result
     mean, n, total = result.coefficients["mean"], problem.n, problem.data.yty / problem.sigma2
     residual = total - mean @ (2 * problem.h - problem.given_coupling @ mean - problem.d * mean)

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.inference.draws import PIECE, TAILS
+from vireg.inference.draws import PIECE, TAILS, quantiles
 from vireg.methods.result import Draws
 from vireg.model.arrays import Array
+from vireg.model.outcomes import flat_key
 
 TOLERANCE = 1e-3  # of a last Newton step, in noise sds; the error that it leaves is about its square
 MOST_STEPS = 60
@@ -39,6 +40,18 @@ def predict(draws: Draws, mean: Array, sigma2: float, x: Array, offset: Array, l
             ]
         ends[:, rows] = centre[rows] + inflation * quantiles
     return Prediction(centre, *ends)
+
+
+def predict_chance(draws: Draws, x: Array, z: Array) -> Prediction:
+    """Under the logistic model: the probability of the event, and that probability's central 95% interval."""
+    from scipy.special import expit
+
+    alpha = np.array([draws.unknowns[flat_key(index)] for index in range(z.shape[1])]).reshape(-1, len(draws.weights))
+    found = np.empty((3, len(x)))
+    for rows in np.array_split(np.arange(len(x)), 1 + len(x) * len(draws.weights) // PIECE):
+        chances = expit((draws.states @ x[rows].T).T + z[rows] @ alpha)
+        found[:, rows] = chances @ draws.weights, *quantiles(chances, draws.weights)
+    return Prediction(*found)
 
 
 def _quantile(means: Array, sds: Array, weights: Array, level: float, guess: Array) -> Array:

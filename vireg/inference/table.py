@@ -11,6 +11,7 @@ from vireg.methods.apply import apply
 from vireg.methods.approximate import EP, NMF, OUTSIDE, TAP
 from vireg.methods.asymptotic import LIMIT, REPLICA
 from vireg.methods.exact import EXACT, SPHERE
+from vireg.methods.logistic import BOUND, QUADRATURE, reweighted, with_binomial
 from vireg.methods.method import Late, Method, Option, on_sphere
 from vireg.methods.result import Result
 from vireg.methods.sampling import AIS, OPTIONS, SIS, sampling_cost
@@ -32,7 +33,19 @@ AUTO = Method(
     variants={on_sphere: SPHERE | {"run": Late("vireg.inference.auto:on_the_sphere")}},
 )
 METHODS: dict[str, Method] = {
-    method.name: method for method in (NMF, TAP, EP, OUTSIDE, AUTO, EXACT, AIS, SIS, LIMIT, REPLICA)
+    method.name: method
+    for method in (
+        with_binomial(NMF, BOUND),
+        TAP,
+        EP,
+        OUTSIDE,
+        reweighted(AUTO),
+        with_binomial(EXACT, QUADRATURE),
+        reweighted(AIS),
+        reweighted(SIS),
+        LIMIT,
+        REPLICA,
+    )
 }
 
 

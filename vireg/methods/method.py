@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from vireg.methods.result import Result
 from vireg.model.couplings import LARGEST_DENSE
+from vireg.model.outcomes import BINOMIAL, GAUSSIAN, Family
 from vireg.model.priors import Sphere
 from vireg.model.problem import Setting
 
@@ -41,6 +42,10 @@ def product_prior(setting: Setting) -> bool | str:
 
 def on_sphere(setting: Setting) -> bool:
     return isinstance(setting.prior, Sphere)
+
+
+def is_binomial(setting: Setting) -> bool:
+    return setting.family == BINOMIAL
 
 
 def fits_dense(setting: Setting) -> bool | str:
@@ -80,6 +85,7 @@ class Method:
     summaries: bool = True  # whether it gives `statistics` and `coefficients`
     routes: Sequence[str] = ()  # if it chooses among several, it names its choice by a note with the code route_NAME
     applies: Callable[[Setting], bool | str] = product_prior  # True, or the reason why not
+    family: Family = GAUSSIAN  # the likelihood that `run` is for; under another, the method is skipped
     weighted: bool = False  # whether it honours `Setting.shifts`; if not, it is skipped where there are some
     cost: Callable[[Setting], Cost] = field(default_factory=cost_of)
     suits: str = ""  # completes "NAME …" in the advice to try it
@@ -93,4 +99,7 @@ class Method:
 
     def variant(self, setting: Setting) -> "Method":
         """This method as it is for that model."""
-        return next((replace(self, **changes) for when, changes in self.variants.items() if when(setting)), self)
+        own = next((replace(self, **changes) for when, changes in self.variants.items() if when(setting)), self)
+        if own.family != setting.family:
+            return replace(own, applies=lambda _: f"it is for `family: {own.family}`")
+        return own

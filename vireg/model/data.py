@@ -9,6 +9,7 @@ import numpy as np
 
 from vireg.model.arrays import Array
 from vireg.model.couplings import Coupling, Dense, Factored
+from vireg.model.outcomes import Outcomes
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,7 @@ class Data:
     yty: float  # NaN if unknown
     n: int
     names: tuple[str, ...] | None = None
+    outcomes: Outcomes | None = None  # the rows, under the logistic model
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what methods have derived from these
 
     @classmethod

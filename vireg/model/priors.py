@@ -137,6 +137,18 @@ class Prior:
         """P(b = 0)."""
         return float(np.exp(self.atoms[1, self.atoms[0] == 0]).sum())
 
+    def log_density(self, b: Array) -> Array:
+        """With respect to length, and a unit mass at each atom. A curve has none that is cheap, and gives NaN."""
+        density = np.full(b.shape, np.nan if self.curves else -np.inf)
+        for index, piece in enumerate(self.pieces if not self.curves else ()):
+            height = piece.log_height + b * (piece.slope - piece.curvature / 2 * b)
+            if math.isfinite(piece.low) or math.isfinite(piece.high):  # draws may be in single precision
+                height[(b < piece.low - 1e-6 * abs(piece.low)) | (b > piece.high + 1e-6 * abs(piece.high))] = -np.inf
+            density = np.logaddexp(density, height) if index else height
+        for value, log_weight in self.atoms.T:
+            density[np.abs(b - value) <= 1e-6 * abs(value)] = log_weight
+        return density
+
     def log_shifted_mass(self, shift: Any) -> Array:
         """The log of the mass that the prior has once all but its spike is multiplied by exp(shift)."""
         return np.log1p((1 - self.spike) * np.expm1(shift))

@@ -1,6 +1,8 @@
 """The regression y = Xβ + ε, ε ~ N(0, σ²I), as the methods see it:
 
 J = XᵀX/σ²     h = Xᵀy/σ²     d = diag(J)     C = J − diag(d)
+
+Or a logistic one (`outcomes`), which has no σ², and which `methods.logistic` turns into regressions of that kind.
 """
 
 import math
@@ -15,6 +17,7 @@ from vireg.model.arrays import Array, Formula
 from vireg.model.couplings import Coupling
 from vireg.model.data import Data
 from vireg.model.designs import Design
+from vireg.model.outcomes import BINOMIAL, GAUSSIAN, Family
 from vireg.model.priors import Prior, Sphere, Tilt
 from vireg.model.scales import Scales
 from vireg.model.unknowns import Unknowns, Values
@@ -34,6 +37,8 @@ class Setting:
     statistics: Mapping[str, Formula] = field(default_factory=dict)  # ζ(b, b0, x) by name
     unknowns: Unknowns | None = None  # with them, `prior` and `sigma2` are only a typical member of the family
     shifts: Array | None = None  # what is added to each coefficient's prior log odds of not being 0
+    family: Family = GAUSSIAN  # under `binomial`, `sigma2` is 1 and means nothing
+    true_intercept: float | None = None  # of a simulated yes-or-no response; without it the model has no intercept
 
     @property
     def noise_sd(self) -> float:
@@ -68,6 +73,8 @@ class Setting:
         )
         signal = self.prior if self.signal is None else self.signal
         truth = np.zeros(self.p) + (signal(self.positions) if callable(signal) else signal.draw(for_signal, self.p))
+        if self.family == BINOMIAL:
+            return Problem(self, self.design.draw_outcomes(truth, self.n, self.true_intercept, for_design), truth)
         return Problem(self, self.design.draw(truth, self.n, self.noise_sd, for_design), truth)
 
 
@@ -139,6 +146,8 @@ class Problem:
 
     @cached_property
     def scales(self) -> Scales:
+        if self.setting.family == BINOMIAL:
+            return Scales(math.nan, self.data.yty, self.n, self.p, math.nan)
         if unknowns := self.setting.unknowns:
             return Scales(
                 math.nan, self.data.yty, self.n, self.p, math.nan if "sigma2" in unknowns.keys else self.sigma2

@@ -6,8 +6,8 @@ With L = log ∫ exp(hᵀβ − βᵀJβ/2) dπ(β):
     log_evidence = L − yᵀy/2σ² − (n/2) log 2πσ²         log p(y | X), the only one that can rank priors
     free_energy  = (L − yᵀy/2σ²)/p                      Qiu & Sen's F_p
 
-With unknown hyperparameters, there is no baseline and no free energy. log_z is then the log evidence itself, or L where
-yᵀy is not given.
+With unknown hyperparameters or a logistic likelihood, there is no baseline and no free energy. log_z is then the log
+evidence itself, or L where yᵀy is not given.
 """
 
 from typing import Any, NamedTuple

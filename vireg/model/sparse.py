@@ -21,6 +21,7 @@ from vireg.model.arrays import Array
 from vireg.model.data import Data
 from vireg.model.families import normal, spike_slab
 from vireg.model.hyperpriors import LogUniform, Reciprocal, Uniform
+from vireg.model.outcomes import LATENT_VARIANCE
 from vireg.model.priors import Prior
 from vireg.model.unknowns import Unknown, Unknowns, Values
 
@@ -96,6 +97,16 @@ class Sparse(Unknowns):
     def _density(self, logit: Array, sizes: Array) -> tuple[Array, Array]:
         log_a, k = -np.logaddexp(0, -logit), sizes[:, None]
         return np.exp(log_a), k * log_a + (self.p - k + 1) * (log_a - logit) - math.log(math.log(2 * self.p))
+
+
+def logistic_sparse(p: int, standardized: bool) -> Unknowns:
+    """The counterpart for a yes-or-no response. σ² is π²/3, so e is the share of the latent response's variance."""
+
+    return Unknowns(Sparse.of(p).each[1:], partial(_logistic_member, p, standardized))
+
+
+def _logistic_member(p: int, standardized: bool, values: Values, data: Data | None) -> tuple[Prior, float]:
+    return _member(p, standardized, {**values, "sigma2": LATENT_VARIANCE}, data)[0], 1.0
 
 
 def log_likelihood(n: int, q: Any, log_det: Any) -> Any:

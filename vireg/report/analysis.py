@@ -126,7 +126,11 @@ class Analysis:
                 f"The intervals rest on {worth:.0f} draws, so their widths may be off by about {error}."
             )
         mean, sigma2 = self.coefficients["post_mean"], self.columns.stored.scales.sigma2[self.row]
-        found = prediction.predict(draws, mean, sigma2, rows.x, rows.offset, rows.leverage)
+        if self.columns.binomial[self.row]:
+            self.remarks.append("These are probabilities of the event, with the 95% interval of each probability.")
+            found = prediction.predict_chance(draws, rows.x, rows.z)
+        else:
+            found = prediction.predict(draws, mean, sigma2, rows.x, rows.offset, rows.leverage)
         return {"id": np.array(rows.ids, object)} | found._asdict()
 
     @cached_property

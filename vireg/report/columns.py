@@ -12,6 +12,7 @@ from vireg.inference.table import METHODS
 from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.methods.result import Note, gravest_first
 from vireg.model.arrays import Array
+from vireg.model.outcomes import BINOMIAL, GAUSSIAN
 from vireg.model.priors import Prior, Sphere
 from vireg.model.problem import Setting
 from vireg.report.settings import differing_keys, flat
@@ -41,7 +42,9 @@ class Columns:
         self.sphere = self._each_setting([config["prior"]["kind"] == "sphere" for config, _ in stored.settings], bool)
         families = [config.get("unknowns", {"keys": [], "kind": "proper"}) for config, _ in stored.settings]
         self.unknowns = list(dict.fromkeys(key for family in families for key in family["keys"]))
-        self.all_unknown = all(family["keys"] for family in families)  # then log Z is the log evidence throughout
+        self.binomial = self._each_setting([config.get("family") == BINOMIAL for config, _ in stored.settings], bool)
+        # Whether log Z is the log evidence throughout.
+        self.all_evidence = bool((self.binomial | self._each_setting([bool(x["keys"]) for x in families], bool)).all())
         self.kind = self._each_setting([family["kind"] for family in families])  # of evidence
         self.judgement = Judgement(stored.methods, stored.scales, product=~self.sphere)
         self.methods = self.judgement.methods
@@ -109,7 +112,8 @@ class Columns:
     def remedy(self) -> str:
         """What to try for the runs that have no log Z."""
         prior = Sphere() if self.sphere.all() else Prior()
-        return remedy(self.methods, Setting(prior, 1.0, int(self["p"].min()), int(self["n"].min())))
+        family = BINOMIAL if self.binomial.all() else GAUSSIAN
+        return remedy(self.methods, Setting(prior, 1.0, int(self["p"].min()), int(self["n"].min()), family=family))
 
     def error_name(self, method: str) -> str:
         """The column of log Z less this approximation."""
@@ -129,7 +133,7 @@ class Columns:
         for key, dtype in (("p", np.int64), ("n", np.int64), ("seed", object)):
             self.values[key] = self._each_setting([config[key] for config, _ in settings], dtype)
         noise = [config["sigma2"] for config, _ in settings]
-        known = all(isinstance(value, int | float) for value in noise)
+        known = all(isinstance(value, int | float | None) for value in noise)
         self.values["sigma2"] = self._each_setting(
             [flat("sigma2", value) for value in noise], float if known else object
         )

@@ -7,6 +7,7 @@ import numpy as np
 
 from vireg.inference.answers import ROUTE, gravest
 from vireg.inference.unknowns.choice import CHOICE_COST
+from vireg.methods.logistic import SLACK
 from vireg.methods.result import as_text
 from vireg.report import hyperparameters, summary
 from vireg.report.analysis import Analysis
@@ -74,7 +75,7 @@ class _Run:
         lines: list[Line] = []
         if self.has("nmf"):
             lines.append(("mean field (NMF)", self.value("nmf"), self._bound()))
-        name = "log evidence" if self.columns.unknowns else "log Z"
+        name = "log evidence" if self.columns.all_evidence else "log Z"
         if self.has("log_z"):
             lines.append((name, self.value("log_z"), self._sources()))
         elif any(answers.role == "estimate" for answers in self.columns.methods.values()):
@@ -85,12 +86,14 @@ class _Run:
             lines.append(
                 ("gap", MISSING, f"between 0 and {self.brief('gap_bound')}, by a bound that needs no sampling")
             )
+        if self.has(SLACK):
+            lines.append(("the bound's slack", self.value(SLACK), "of the gap, due to the bound on the likelihood"))
         lines += [
             self._approximation(method)
             for method in self.columns.approximations
             if method != "nmf" and self.has(method)
         ]
-        if self.columns.observed.all() and self.has("log_evidence") and not self.columns.unknowns:
+        if self.columns.observed.all() and self.has("log_evidence") and not self.columns.all_evidence:
             naive = f"; mean field gives {self.value('nmf_log_evidence')}" if self.has("nmf") else ""
             lines.append(("log evidence", self.value("log_evidence"), f"compare priors by this, not log Z{naive}"))
         for method, finite in (("limit", "log_z_per_p"), ("replica", "free_energy")):
@@ -125,7 +128,7 @@ class _Run:
 
     def _gap(self) -> Line:
         bound = f"; bound {self.brief('gap_bound')}" if self.has("gap_bound") else ""
-        truth = "log evidence" if self.columns.unknowns else "log Z"
+        truth = "log evidence" if self.columns.all_evidence else "log Z"
         return "gap", self.value("gap"), f"{truth} − NMF, or {self.brief('gap_per_p')} a coordinate{bound}"
 
     def _approximation(self, method: str) -> Line:

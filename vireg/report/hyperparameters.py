@@ -13,6 +13,10 @@ SPARSE = (
     "Model: each effect is 0 or normal. The share that are not 0 (log-uniform on [1/2p, 1]), the share of y's variance "
     "explained (uniform) and σ² (∝ 1/σ²) are unknown, and integrated out."
 )
+SPARSE_LOGISTIC = (
+    "Model: each effect on the log odds is 0 or normal. The share that are not 0 (log-uniform on [1/2p, 1]) and the "
+    "share of the latent response's variance explained (uniform) are unknown, and integrated out."
+)
 KINDS = {
     "improper": "under `sigma2: unknown` it has an arbitrary constant",
     "fitted": "a maximum under `fit` pays nothing for its freedom",
@@ -27,7 +31,9 @@ OPENINGS = {
 
 def model(config: dict[str, Any]) -> list[str]:
     """What a named model stands for."""
-    return [wrap(SPARSE)] if config["prior"]["kind"] == "sparse" else []
+    if config["prior"]["kind"] != "sparse":
+        return []
+    return [wrap(SPARSE_LOGISTIC if config.get("family") == "binomial" else SPARSE)]
 
 
 def ranked_apart(kinds: Sequence[str]) -> str:

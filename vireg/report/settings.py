@@ -34,6 +34,7 @@ LABELS = {
     "tr_a2_per_p": "tr(A²)/p",
     "a_norm": "‖A‖",
     "a_row_sum": "row sum",
+    "nmf_slack": "bound's slack",
     "nmf_optima": "optima",
     "choice_cost": "cost of nmf's choice",
 }
@@ -175,7 +176,11 @@ def caption(config: dict[str, Any], without: Sequence[str] = ()) -> list[str]:
         phrases.append(f"{kept['prior'].get('kind', '')} prior{_details(kept['prior'])}")
     if kept.get("signal", "prior") != "prior":
         phrases.append(f"signal {words(kept['signal'])}")
-    if "sigma2" in kept:
+    if kept.get("family") == "binomial":
+        phrases.append(
+            "logistic" + (f", true intercept {kept['true_intercept']:g}" if "true_intercept" in kept else "")
+        )
+    if kept.get("sigma2") is not None:
         phrases.append(f"σ² = {noise:g}" if isinstance(noise := kept["sigma2"], int | float) else f"σ² {words(noise)}")
     if "true_sigma2" in kept and kept["true_sigma2"] != config["sigma2"]:
         phrases.append(f"true σ² = {kept['true_sigma2']:g}")

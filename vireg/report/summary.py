@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vireg.inference.unknowns.choice import CHOICE_COST
+from vireg.methods.logistic import SLACK
 from vireg.model.arrays import Array
 from vireg.report import hyperparameters, ranking
 from vireg.report.columns import CONDITIONAL_GAP, CONDITIONS, Columns
@@ -25,8 +26,8 @@ NO_YTY = "There is no log evidence, because the summary statistics came without 
 def headline(columns: Columns) -> list[str]:
     """The columns that a report shows unasked. On observed data log Z is left out, since it invites a wrong ranking."""
     others = [method for method in columns.approximations if method != "nmf"]
-    if columns.observed.all() or columns.all_unknown:
-        wanted = ["nmf_log_evidence", "log_evidence", "gap", CHOICE_COST, *map(columns.error_name, others)]
+    if columns.observed.all() or columns.all_evidence:
+        wanted = ["nmf_log_evidence", "log_evidence", "gap", SLACK, CHOICE_COST, *map(columns.error_name, others)]
     else:
         wanted = ["nmf_per_p", "log_z_per_p", "gap", "gap_per_p"]
         wanted += [f"{columns.error_name(method)}_per_p" for method in others]
@@ -93,7 +94,7 @@ def cautions(groups: Groups) -> list[str]:
         columns.observed & np.isnan(columns.stored.scales.yty) & np.isfinite(np.fmax(columns["log_z"], columns["nmf"]))
     ).any():
         notes.append(NO_YTY)
-    if (ranking.contests(groups) >= 0).any() and not columns.observed.all() and not columns.all_unknown:
+    if (ranking.contests(groups) >= 0).any() and not columns.observed.all() and not columns.all_evidence:
         notes.append(NOT_COMPARABLE)
     if kinds := ranking.mixed_kinds(groups):
         notes.append(hyperparameters.ranked_apart(kinds))

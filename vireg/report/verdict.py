@@ -3,6 +3,7 @@
 import math
 
 from vireg.inference.verdict import NEGLIGIBLE_GAP, Verdict, contradicts_model, judge
+from vireg.methods.logistic import SLACK
 from vireg.model.arrays import Array
 from vireg.report import formats, hyperparameters, outside
 from vireg.report.analysis import WORST
@@ -42,10 +43,24 @@ def _on_mean_field(columns: Columns, row: int) -> list[str]:
     if found.finding == "trusted" and not found.compared:
         opening += ", as far as the evidence goes"
     sentences = [f"{opening}.", _evidence(found.gap, found.se), _coefficients(found, table["name"])]
+    if columns.binomial[row]:
+        sentences[1] += _slack(columns, row, found)
     if found.grounds:
         sentences.insert(2, f"{found.grounds[0].upper()}{found.grounds[1:]}.")
     paragraphs = [*_misfit(columns, row), " ".join(sentences), *hyperparameters.choice(columns, row)]
     return list(map(formats.wrap, paragraphs))
+
+
+def _slack(columns: Columns, row: int, found: Verdict) -> str:
+    """The plain ELBO of the same law parts the gap in two."""
+    if not columns.has(SLACK) or math.isnan(slack := columns[SLACK][row]) or found.gap < NEGLIGIBLE_GAP:
+        return ""
+    slack, where = min(slack, found.gap), " at mean field's hyperparameters" if columns.unknowns else ""
+    digits = 1 if found.gap > 1 else 2
+    return (
+        f" Of that, {slack:,.{digits}f} is the slack of Jaakkola and Jordan's bound on the likelihood{where}, and at "
+        f"most {found.gap - slack:,.{digits}f} is the price of factorising."
+    )
 
 
 def _misfit(columns: Columns, row: int) -> list[str]:

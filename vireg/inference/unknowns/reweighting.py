@@ -94,8 +94,8 @@ class Anchor:
     def _log_joint(self, problem: Problem) -> Array:
         """log p(y, β) of each draw, up to a constant that is the same for all hyperparameters."""
         prior, shifts, data = problem.prior, problem.setting.shifts, problem.data
-        joint = np.bincount(self.rows, _log_density(prior, self.states.data), len(self.counts))
-        joint = joint + (problem.p - self.counts) * (_log_density(prior, np.zeros(1))[0] if 0 in prior.values else 0.0)
+        joint = np.bincount(self.rows, prior.log_density(self.states.data), len(self.counts))
+        joint = joint + (problem.p - self.counts) * (prior.log_density(np.zeros(1))[0] if 0 in prior.values else 0.0)
         if shifts is not None:
             joint -= prior.log_shifted_mass(shifts).sum()
         if (ratio := self.fixed.sigma2 / problem.sigma2) != 1:
@@ -118,19 +118,6 @@ def _fit(fixed: Problem, states: csr_array) -> Array:
 
 def _support(prior: Prior) -> Any:
     return prior.values, [(piece.low, piece.high) for piece in prior.pieces], prior.curves
-
-
-def _log_density(prior: Prior, b: Array) -> Array:
-    """With respect to length, and a unit mass at each atom. A curve has none that is cheap, and gives NaN."""
-    density = np.full(len(b), np.nan if prior.curves else -np.inf)
-    for index, piece in enumerate(prior.pieces if not prior.curves else ()):
-        height = piece.log_height + b * (piece.slope - piece.curvature / 2 * b)
-        if math.isfinite(piece.low) or math.isfinite(piece.high):  # draws may have been rounded to single precision
-            height[(b < piece.low - 1e-6 * abs(piece.low)) | (b > piece.high + 1e-6 * abs(piece.high))] = -np.inf
-        density = np.logaddexp(density, height) if index else height
-    for value, log_weight in prior.atoms.T:
-        density[np.abs(b - value) <= 1e-6 * abs(value)] = log_weight
-    return density
 
 
 def _scatter(deviations: Array) -> Any:

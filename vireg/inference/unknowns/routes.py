@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from vireg.inference.unknowns import findings, sparse
+from vireg.inference.unknowns import findings, logistic, sparse
 from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.inference.unknowns.gaussian import MeanFieldSurface, NormalSurface, null_evidence
 from vireg.inference.unknowns.lattice import Accuracy
@@ -19,7 +19,8 @@ from vireg.methods.apply import apply
 from vireg.methods.approximate import NMF
 from vireg.methods.exact import EXACT
 from vireg.methods.exact.routes import exact_time
-from vireg.methods.method import Method
+from vireg.methods.logistic import BOUND, QUADRATURE, with_binomial
+from vireg.methods.method import Method, is_binomial
 from vireg.methods.result import NO_VALUE, SOUND, Note, Result, skipped
 from vireg.methods.sampling.job import Job, sweep_time
 from vireg.methods.shared import shared
@@ -38,6 +39,8 @@ POINTS = (1, 40, 800, 5000)  # of the lattice, likewise
 FITTING_POINTS = (50, 100, 800, 5000)  # and for each fitted number
 POINT_TIME = 2e6  # the least nanoseconds that one takes
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
+MOST_DIMENSIONS = 2  # of a logistic quadrature that is done hundreds of times
+MEAN_FIELD = with_binomial(NMF, BOUND)
 BY_EXACT = Note("route_exact", "exact", "info")
 BY_LATTICE = Note("route_lattice", "from exact values at each choice of the hyperparameters", "info")
 BY_CHAINS = Note("route_beam", "by chains on the supports", "info")
@@ -78,7 +81,7 @@ def _mean_field(problem: Problem, checks: bool = True, oracle: bool = False) -> 
     if result.status not in SOUND:
         return result
     searched = solution.surface.checked if isinstance(solution.surface, MeanFieldSurface) else None
-    peak = apply(NMF, searched or solution.surface.at(solution.integral.points[0]), checks=checks)
+    peak = apply(MEAN_FIELD, searched or solution.surface.at(solution.integral.points[0]), checks=checks)
     columns = {name: value for name, value in peak.columns.items() if name != "gap_bound"}
     notes = [*result.notes, *(note for note in peak.notes if note.severity != "error")]
     return replace(result, columns=columns, notes=notes)
@@ -91,7 +94,10 @@ def mean_field_solution(problem: Problem) -> Solution:
 
 def _solve_mean_field(problem: Problem, checks: bool, oracle: bool) -> Solution:
     tolerance = ROUGH if _integrated(problem) else 100 * FITTED
-    surface, found = mean_field_peaks(problem, tolerance, checks, oracle)
+    if is_binomial(problem.setting):
+        surface, found = logistic.bound_peaks(MEAN_FIELD, problem, tolerance, checks)
+    else:
+        surface, found = mean_field_peaks(problem, tolerance, checks, oracle)
     return solve(surface, found, _accuracy(problem), 100 * FITTED)
 
 
@@ -110,7 +116,8 @@ def _guesses(problem: Problem) -> list[Array]:
     """Mean field's peaks, each also moved off any boundary, where a gradient would vanish; and the normal guide's."""
     solution = mean_field_solution(problem)
     unknowns, found = solution.surface.unknowns, [solution.integral.points[0], *solution.peaks[1:]]
-    return distinct([unknowns.inside(z) for z in (*found, *normal_peaks(problem))])
+    guide = logistic.guide(problem) if is_binomial(problem.setting) else problem
+    return distinct([unknowns.inside(z) for z in (*found, *normal_peaks(guide))])
 
 
 # The truth
@@ -120,7 +127,9 @@ def auto(
     method: Method, problem: Problem, rng: np.random.Generator, threads: int, route: str = "any", **goal: Any
 ) -> Result:
     """An exact value if that is quick. Otherwise each point takes the route that suits it."""
-    if route in ("any", "exact"):
+    if is_binomial(problem.setting):
+        route = "sampled" if route == "any" and exact_time(problem) > SLOW_POINT else route
+    elif route in ("any", "exact"):
         result = exact(problem, rng, LONGEST_EXACT if route == "exact" else QUICK_EXACT)
         if result.status == "ok":
             return replace(result, se=0.0, notes=[*result.notes, BY_EXACT])
@@ -155,6 +164,8 @@ def _by_chains(
 def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_EXACT) -> Result:
     unknowns, prior = problem.setting.unknowns, problem.prior
     assert unknowns is not None
+    if is_binomial(problem.setting):
+        return _by_quadrature(problem, rng)
     if isinstance(unknowns, Sparse) and sparse.applies(problem):
         return sparse.exact(problem, rng)
     accuracy = FINE._replace(tolerance=EXACT_TOLERANCES[_integrated(problem)])
@@ -171,6 +182,17 @@ def exact(problem: Problem, rng: np.random.Generator, longest: float = LONGEST_E
         )
     surface = Surface(EXACT, problem)
     return _by(surface, [*scan(surface), *_guesses(problem)], accuracy, FITTED, rng)
+
+
+def _by_quadrature(problem: Problem, rng: np.random.Generator) -> Result:
+    method = with_binomial(EXACT, QUADRATURE)
+    if problem.p + logistic.rows_of(problem).z.shape[1] > MOST_DIMENSIONS:
+        limit = f"{MOST_DIMENSIONS} coefficients, with the intercept"
+        return skipped("too_large", f"quadrature at each choice of the unknowns takes at most {limit}")
+    if (first := apply(method, problem.varied())).status != "ok":
+        return first
+    surface = Surface(method, problem)
+    return _by(surface, [*scan(surface), *_guesses(problem)], FINE, 1e-5, rng)
 
 
 def sampled(
@@ -194,7 +216,8 @@ def _judged(method: Method, problem: Problem, result: Result, rng: np.random.Gen
     """Adds whether there is any signal, and how much lower the evidence is at mean field's hyperparameters."""
     if result.status not in SOUND:
         return result
-    if result.value < null_evidence(problem) + 2 * np.nan_to_num(result.se) + findings.LEVEL:
+    null = logistic.null_evidence(problem) if is_binomial(problem.setting) else null_evidence(problem)
+    if result.value < null + 2 * np.nan_to_num(result.se) + findings.LEVEL:
         result = replace(result, notes=[*result.notes, findings.NO_SIGNAL])
     naive = mean_field_solution(problem)
     if naive.integral.doubtful > MOST_DOUBT:

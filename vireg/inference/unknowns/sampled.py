@@ -15,9 +15,10 @@ import numpy as np
 
 from vireg.inference.draws import compact, dense, numbers_each, thinned
 from vireg.inference.unknowns.gaussian import LocalSurface
+from vireg.inference.unknowns.logistic import linear_near
 from vireg.inference.unknowns.reweighting import Anchor
 from vireg.inference.unknowns.surface import Height, Part, Slope, Surface, differences, height_of, place
-from vireg.methods.method import Method
+from vireg.methods.method import Method, is_binomial
 from vireg.methods.result import SOUND, Draws, Result
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
@@ -138,7 +139,8 @@ class SampledSurface(Surface):
         anchor, weights = self.sources[place(z)]
         count = max(SLOPE_NUMBERS // self.problem.p, FEWEST_DRAWS)
         draws = thinned(replace(anchor.draws, weights=weights), count, self.rng)
-        return LocalSurface(self, self.at(z), dense(draws.states).astype(float), draws.weights).slope(z, axes)
+        fixed = linear_near(self.at(z)) if is_binomial(self.problem.setting) else self.at(z)
+        return LocalSurface(self, fixed, dense(draws.states).astype(float), draws.weights).slope(z, axes)
 
     def noise(self, points: Array, weights: Array) -> float:
         errors = []
@@ -184,4 +186,4 @@ def _joint_draws(anchor: Anchor, joint: Array, values: Sequence[Values], count: 
     mixed = joint.sum(0)
     nodes = (np.cumsum(joint, axis=0)[:-1] < rng.random(len(mixed)) * mixed).sum(0)
     unknowns = {key: np.array([each[key] for each in values])[nodes] for key in values[0]}
-    return thinned(replace(anchor.draws, weights=mixed, unknowns=unknowns), 2 * count, rng)
+    return thinned(replace(anchor.draws, weights=mixed, unknowns={**anchor.draws.unknowns, **unknowns}), 2 * count, rng)

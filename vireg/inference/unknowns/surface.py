@@ -105,7 +105,8 @@ class Surface:
     def _draws_with_values(self, z: Array, count: int, rng: np.random.Generator) -> Draws | None:
         if (draws := self.draws(z, count, rng)) is None:
             return None
-        return replace(draws, unknowns={key: np.full(len(draws.weights), x) for key, x in self.values(z).items()})
+        values = {key: np.full(len(draws.weights), x) for key, x in self.values(z).items()}
+        return replace(draws, unknowns={**draws.unknowns, **values})
 
     def draws(self, z: Array, count: int, rng: np.random.Generator) -> Draws | None:
         from vireg.methods.exact.draws import exact_draws

@@ -38,7 +38,7 @@ def nmf(problem: Problem, checks: bool = True, oracle: bool = False) -> Result:
         if best.converged and np.isfinite(bound := gap_bound(problem, best.variance)):
             columns["gap_bound"] = bound
         if not columns["certified"]:
-            notes.append(_uniqueness(best))
+            notes.append(uniqueness(best))
     statistics, coefficients = tilted_summary(problem, best.theta, problem.d)
     status: Status = "ok" if best.converged else "not_converged"
     return Result(status, best.value, np.nan, notes, columns, statistics, coefficients, tilts=(best.theta, problem.d))
@@ -70,7 +70,7 @@ def _best(optima: Iterable[Optimum]) -> Optimum:
     return replace(best, rivals=tuple(rivals))
 
 
-def _uniqueness(best: Optimum) -> Note:
+def uniqueness(best: Optimum) -> Note:
     if not best.rivals:
         return Note("uncertified", "the optimum may not be unique; all starts reached this one", "info")
     found = f"{1 + len(best.rivals)} were found, the best by starting from {best.start}"

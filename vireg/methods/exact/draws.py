@@ -23,13 +23,16 @@ PANELS = 16  # of each marginal's quadrature rule, whose nodes then lie a few hu
 PIECE = 2048  # draws, or states, worked on at once
 
 
-def exact_draws(problem: Problem, rng: np.random.Generator, count: int) -> Draws | None:
-    """None where there is no cheap way. Call it only where `exact` is `ok`."""
+def exact_draws(problem: Problem, rng: np.random.Generator, count: int, matched: bool = True) -> Draws | None:
+    """None where there is no cheap way. Call it only where `exact` is `ok`.
+
+    Normal draws that are `matched` have exactly the posterior's two moments, and so are not quite independent.
+    """
     prior = problem.prior
     if not isinstance(prior, Prior):
         return None
     if prior.is_normal and (root := _covariance_root(problem)):
-        return replace(_equal(_normal(problem, *root, rng, count)), normal=True)
+        return replace(_equal(_normal(problem, *root, rng, count, matched)), normal=True)
     if is_uncoupled(problem):
         return _equal(product_draws(problem, problem.h, problem.d, rng, count))
     if is_gaussian_mixture(prior) and problem.p <= largest_enumerated(prior):
@@ -72,9 +75,10 @@ def _covariance_root(problem: Problem) -> tuple[Map, Map] | None:
     )
 
 
-def _normal(problem: Problem, root: Map, transposed: Map, rng: np.random.Generator, count: int) -> Array:
+def _normal(problem: Problem, root: Map, transposed: Map, rng: np.random.Generator, count: int, matched: bool) -> Array:
     field = problem.h + problem.prior.pieces[0].slope
-    return root(white_noise(problem.p, count, rng) + transposed(field[:, None])).T
+    noise = white_noise(problem.p, count, rng) if matched else rng.standard_normal((problem.p, count))
+    return root(noise + transposed(field[:, None])).T
 
 
 def product_draws(problem: Problem, thetas: Array, ds: Array, rng: np.random.Generator, count: int) -> Array:

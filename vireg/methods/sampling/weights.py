@@ -53,10 +53,10 @@ def estimate(log_w: Array, resampled: bool = False) -> Estimate:
     skew = float(np.mean((excess / (sd or 1.0)) ** 3))
     widening = 1 + (1.3 + min(skew**2, 9)) / count  # Edgeworth's correction, so that ± 1.96 se is a 95% interval
     units = by_group if resampled else log_w.ravel()
-    return Estimate(value, widening * sd / math.sqrt(count), spread(units), _tail_shape(units))
+    return Estimate(value, widening * sd / math.sqrt(count), spread(units), tail_shape(units))
 
 
-def _tail_shape(log_w: Array) -> float:
+def tail_shape(log_w: Array) -> float:
     """Hill's estimate, from the largest √N weights."""
     count = int(math.sqrt(log_w.size))
     top = np.partition(log_w, -count - 1)[-count - 1 :]

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.model.data import Data
+from vireg.model.outcomes import Outcomes, logistic
 
 
 class Kernel(NamedTuple):
@@ -46,15 +47,27 @@ class Design:
         return p * min(p, 2 * n)
 
     def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
-        """X itself. A design defines this, or else `draw` if it can do without forming X."""
+        """X itself. A design defines this, and also `draw` if the linear model can do without forming X."""
         raise NotImplementedError(f"{type(self).__name__} must define draw_matrix(self, n, p, rng)")
 
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         """One data set. X and the standardised noise depend on `rng` alone, not on `truth` or `noise_sd`."""
-        x = checked_matrix(self.draw_matrix(n, len(truth), rng), "X", "design")
-        if x.shape != (n, len(truth)):
-            raise InputError(f"X has the shape {x.shape}, and not (n, p) = {n, len(truth)}.", "design")
-        return respond(x, truth, n, noise_sd, rng)
+        return respond(self._checked_matrix(n, len(truth), rng), truth, n, noise_sd, rng)
+
+    def draw_outcomes(self, truth: Array, n: int, intercept: float | None, rng: Generator) -> Data:
+        """One data set of the logistic model, which needs X itself."""
+        x = self._checked_matrix(n, len(truth), rng)
+        y = 1.0 * (rng.random(n) < logistic(x @ truth + (intercept or 0.0)))
+        if intercept is not None and not np.ptp(y):
+            raise InputError("y took only one value, which leaves a flat intercept no posterior. Raise n.", "n")
+        rows = Outcomes(x, y, np.ones((n, int(intercept is not None))))
+        return replace(Data.from_arrays(x, y, getattr(self, "names", None)), outcomes=rows)
+
+    def _checked_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        x = checked_matrix(self.draw_matrix(n, p, rng), "X", "design")
+        if x.shape != (n, p):
+            raise InputError(f"X has the shape {x.shape}, and not (n, p) = {n, p}.", "design")
+        return x
 
     def kernel(self, x: Array, level: int = 0) -> Kernel:
         """W and ψ at x. Where they are integrals, each `level` doubles the resolution."""

@@ -34,11 +34,14 @@ class Bernoulli(Design):
         ones = self._chunk(p, n) * (1 + thinning.survey(self.intensity, p, n).ones)
         return int(28 * self.entries(p, n) + 64 * min(ones, thinning.BATCH) + 24 * ones + 200 * p)
 
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        chances = thinning.intensities(self.intensity, np.arange(n)[:, None], np.arange(p), p, n) / p
+        return math.sqrt(p / n) * (rng.random((n, p)) < chances)
+
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         p = len(truth)
         if n * p <= 2**16:
-            chances = thinning.intensities(self.intensity, np.arange(n)[:, None], np.arange(p), p, n) / p
-            x = math.sqrt(p / n) * (rng.random((n, p)) < chances)
+            x = self.draw_matrix(n, p, rng)
             return Data.from_arrays(x, x @ truth + noise_sd * rng.standard_normal(n))
         floor = thinning.survey(self.intensity, p, n).floor
         while True:

@@ -34,6 +34,10 @@ class Anova(Design):
     def entries(self, p: int, n: int) -> int:
         return 2 * p
 
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        levels = np.eye(p // 2) / math.sqrt(p)
+        return np.hstack([np.repeat(levels, p // 2, axis=0), np.tile(levels, (p // 2, 1))])
+
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         p, levels = len(truth), len(truth) // 2
         gram = couplings.Anova(p, 1 / p)
@@ -66,6 +70,9 @@ class Fixed(Design):
     def memory(self, p: int, n: int) -> int:
         return super().memory(p, n) + 8 * n * p
 
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        return self._matrix
+
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         y = self._matrix @ truth + noise_sd * rng.standard_normal(n)
         return replace(self._without_response, xty=y @ self._matrix, yty=float(y @ y))
@@ -95,11 +102,16 @@ class Spectrum(Design):
             )
         return p, n
 
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        rows = self._rows(p, rng)
+        return _orthonormal(n, len(rows), rng) @ rows
+
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
-        values = self._positive(len(truth))
-        vectors, triangle = np.linalg.qr(rng.standard_normal((len(truth), len(values))))
-        x = (vectors * np.copysign(np.sqrt(values), triangle.diagonal())).T  # these signs make V uniform
-        return respond(x, truth, n, noise_sd, rng)
+        return respond(self._rows(len(truth), rng), truth, n, noise_sd, rng)
+
+    def _rows(self, p: int, rng: Generator) -> Array:
+        values = self._positive(p)
+        return (_orthonormal(p, len(values), rng) * np.sqrt(values)).T
 
     def _positive(self, p: int) -> Array:
         values = self.eigenvalues(np.arange(1, p + 1) / p)
@@ -110,3 +122,8 @@ class Spectrum(Design):
         if not values.any():
             raise InputError("every eigenvalue is 0.", "eigenvalues")
         return values[values > 0]
+
+
+def _orthonormal(length: int, count: int, rng: Generator) -> Array:
+    vectors, triangle = np.linalg.qr(rng.standard_normal((length, count)))
+    return vectors * np.copysign(1.0, triangle.diagonal())  # these signs make the columns uniform

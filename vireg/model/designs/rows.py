@@ -27,6 +27,9 @@ class _GaussianRows(Design):
     def _correlate(self, rows: Array) -> Array:
         """Rows with covariance Γ from rows with covariance I, which it may overwrite."""
 
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        return self._correlate(rng.standard_normal((n, p))) / math.sqrt(n)
+
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         p = len(truth)
         x = rng.standard_normal((min(n, p), p))
@@ -71,6 +74,11 @@ class Gaussian(_GaussianRows):
     def memory(self, p: int, n: int) -> int:
         drawn = 24 * p * min(n, max(p, _CHUNK // p)) if self.law else 0
         return super().memory(p, n) + drawn + (0 if self.covariance is None else 32 * p * p)
+
+    def draw_matrix(self, n: int, p: int, rng: Generator) -> Array:
+        if self.law is None:
+            return super().draw_matrix(n, p, rng)
+        return self._correlate(self.law.draw(rng, (n, p))) / math.sqrt(n)
 
     def draw(self, truth: Array, n: int, noise_sd: float, rng: Generator) -> Data:
         if self.law is None:

@@ -10,7 +10,8 @@ from vireg.errors import InputError
 from vireg.model.data import Data
 from vireg.model.families import FEWEST_DF, MOST_DF
 from vireg.model.hyperpriors import HYPERPRIORS, Hyperprior, Law, Location, Positive, Probability, Reciprocal, Weight
-from vireg.model.sparse import Sparse
+from vireg.model.outcomes import BINOMIAL
+from vireg.model.sparse import Sparse, logistic_sparse
 from vireg.model.unknowns import MOST_HYPERPRIORS, Units, Unknown, Unknowns, Values
 from vireg.study.config.priors import FIT, SPARSE, Integrated, PriorSection, open_numbers, prior_at
 from vireg.study.syntax.document import Key
@@ -42,10 +43,12 @@ class Model(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def build_model(section: PriorSection, sigma2: Any, p: int, n: int, standardized: bool = False) -> Model:
+def build_model(
+    section: PriorSection, sigma2: Any, p: int, n: int, standardized: bool = False, family: str | None = None
+) -> Model:
     """`sigma2` is a number, `fit`, `unknown` or a hyperprior."""
     if section.kind == SPARSE:
-        return _typical(Sparse.of(p, standardized))
+        return _typical(logistic_sparse(p, standardized) if family == BINOMIAL else Sparse.of(p, standardized))
     places = dict(open_numbers(section, ("prior",))) | {("sigma2",): sigma2}
     each = tuple(
         _unknown(path, value, p, n) for path, value in places.items() if not isinstance(value, float | Expression)

@@ -196,3 +196,7 @@ def _section(kind: str) -> type[PriorSection]:
 
 
 PRIOR_KINDS = {kind: _section(kind) for kind in PRIORS} | {SPARSE: SparseSection}
+
+
+def uses_noise(prior: PriorSection) -> bool:
+    return any(isinstance(value, Expression) and "sigma2" in value.used for _, value in open_numbers(prior))

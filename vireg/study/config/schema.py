@@ -21,6 +21,7 @@ from vireg.errors import InputError
 from vireg.inference.table import METHODS
 from vireg.methods.method import Option
 from vireg.model.families import PRIORS
+from vireg.model.outcomes import BINOMIAL, GAUSSIAN
 from vireg.model.outside import OutsideFit
 from vireg.study.config import priors
 from vireg.study.config.designs import DESIGN_KINDS, DesignSection, finite
@@ -35,6 +36,9 @@ from vireg.study.syntax.formulas import Expression
 # A statistic NAME becomes the columns post_NAME, nmf_NAME and so on, which must not be taken.
 TAKEN = "distance|mse|zeros|coverage|mean|sd|inclusion|status|note|seconds|optima|start|error|se|.*_se|.*_per_p"
 TAKEN += "|fdr|power|coverage_nonzero|sigma2|choice_cost|log_evidence|per_p|gap|rank|codes|runs|.*_runs|sigma2"
+
+
+BY_RESPONSE = "auto"  # as a `family`: binomial if the response has two values
 
 
 def _signal(value: Any) -> PriorSection | Expression | str:
@@ -63,7 +67,10 @@ def _sigma2(value: Any) -> Any:
 
 def with_defaults(keys: dict[str, Any]) -> dict[str, Any]:
     """The model for observed data, where the keys leave it open."""
-    keys = {"prior": SPARSE} | keys
+    if "prior" not in keys:
+        keys = {"prior": SPARSE, "family": BY_RESPONSE} | keys
+    if str(keys.get("family")).strip().lower() == BINOMIAL:
+        return keys
     return {"sigma2": UNKNOWN if is_sparse(keys["prior"]) else FIT} | keys
 
 
@@ -99,12 +106,14 @@ class Config(Section):
 
     design: Design | None = None
     data: DataSource | None = None
+    family: Annotated[str, PlainValidator(lambda value: choice(value, [GAUSSIAN, BINOMIAL, BY_RESPONSE]))] | None = None
     prior: Prior
     signal: Signal = None
     p: Count | None = None
     n: InP | None = None
     sigma2: Annotated[Any, PlainValidator(_sigma2), SPELL] = None
     true_sigma2: Positive | None = None
+    true_intercept: Number | None = None
     seed: Seed = 0
     replicates: Count = 1
     methods: Annotated[tuple[str, ...], BeforeValidator(_methods)] | None = None
@@ -121,12 +130,35 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _whole(self) -> "Config":
+        if self.family == BINOMIAL:
+            return self._logistic()
+        if self.true_intercept is not None:
+            raise fields.Refusal("is for simulated data under `family: binomial`. Remove it.", ("true_intercept",))
         if self.prior.kind == SPARSE and self.sigma2 != UNKNOWN:
             raise fields.Refusal(
                 "is integrated out under `prior: sparse`, the default for data. Remove it, or give a `prior` too.",
                 ("sigma2",),
             )
         return self
+
+    def _logistic(self) -> "Config":
+        for key in ("sigma2", "true_sigma2"):
+            if getattr(self, key) is not None:
+                raise fields.Refusal("has no meaning under `family: binomial`, which has no σ². Remove it.", (key,))
+        for key in ("prior", "signal"):
+            if isinstance(section := getattr(self, key), PriorSection) and priors.uses_noise(section):
+                raise fields.Refusal("uses sigma2, and `family: binomial` has none.", (key,))
+        if self.prior.kind == "sphere":
+            raise fields.Refusal("must be a product prior under `family: binomial`.", ("prior",))
+        return self
+
+    def given(self, two_values: bool) -> "Config":
+        """With the family settled, now that the response is known."""
+        if self.family != BY_RESPONSE:
+            return self
+        if two_values and (self.prior.kind == SPARSE or self.sigma2 in (None, FIT)):
+            return self.model_copy(update={"family": BINOMIAL, "sigma2": None})._logistic()
+        return self.model_copy(update={"family": None})
 
 
 def config_model() -> type[Config]:

@@ -20,17 +20,18 @@ from vireg.inference.table import METHODS, revisions
 from vireg.inference.unknowns import REVISION as UNKNOWNS_REVISION
 from vireg.methods.method import on_sphere
 from vireg.model.arrays import Array
+from vireg.model.outcomes import BINOMIAL, GAUSSIAN
 from vireg.model.outside import OutsideFit
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.model.unknowns import Units
-from vireg.study.config import plugins
+from vireg.study.config import binomial, plugins
 from vireg.study.config.degenerate import check_noise
 from vireg.study.config.designs import LINE, DesignSection, Size
 from vireg.study.config.fits import contents, fit_paths, read_fit
 from vireg.study.config.models import Model, build_model, build_signal, evaluate
-from vireg.study.config.priors import PriorSection, open_numbers, spell
-from vireg.study.config.schema import Config
+from vireg.study.config.priors import PriorSection, spell, uses_noise
+from vireg.study.config.schema import BY_RESPONSE, Config
 from vireg.study.data import DataSource, Observed, check_summary, read_matrix, residual_variance
 from vireg.study.memory import footprint, require_memory
 from vireg.study.records import Run, Task
@@ -50,6 +51,8 @@ class Planner:
         self.inputs: dict[Any, dict[str, Any]] = {}
         self._plugins = cache(plugins.packed)
         self.fits: dict[tuple[str, str], OutsideFit] = {}
+        self.last: dict[str, Observed] = {}
+        self.two_values: dict[str, bool] = {}
         self.residuals: dict[str, float] = {}
         self.checked: set[Any] = set()
         self.sizes: dict[Any, tuple[int, int, int, int]] = {}
@@ -59,9 +62,10 @@ class Planner:
             raise Refusal(
                 f"can be at most {max_replicates:,} on a grid of this size. Split the study.", ("replicates",)
             )
+        chosen = config.family == BY_RESPONSE
+        config = config.given(config.data is not None and chosen and self._has_two_values(config.data))
         methods = tuple(dict.fromkeys([*(config.methods or default_methods(config)), *_given_fits(config)]))
-        fill = self._observed if config.data else self._simulated
-        filled, inputs, data_bytes, entries = fill(config)
+        filled, inputs, data_bytes, entries = self._observed(config, chosen) if config.data else self._simulated(config)
         parts = self._plugins(methods, config.design.kind if config.design else "")
         if own := [part.fingerprint for part in parts if part.kind == "design"]:  # its code counts as a file's contents
             filled |= {"digest": digest(own, dump(config)["design"])[:16]}
@@ -79,30 +83,44 @@ class Planner:
             y = inputs["data"].response_digest if config.data else digest(*response, replicate)
             yield Run(digest(problem, replicate), full, replicate, tasks, swept, inputs, y, memory, work, parts)
 
-    def _observed(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
-        for key in ("design", "signal", "p", "n", "true_sigma2"):
+    def _has_two_values(self, data: DataSource) -> bool:
+        if (source := data.model_dump_json()) not in self.two_values:
+            self._read(data)
+        return self.two_values[source]
+
+    def _read(self, data: DataSource) -> Observed:
+        """The last data are kept whole, since each model of them may need X."""
+        if (source := data.model_dump_json()) not in self.last:
+            with blame("data"):
+                self.last = {source: self.read(data, self.folder)}
+            self.two_values[source] = self.last[source].binary is not None
+        return self.last[source]
+
+    def _observed(self, config: Config, chosen: bool) -> tuple[dict[str, Any], dict[str, Any], int, int]:
+        for key in ("design", "signal", "p", "n", "true_sigma2", "true_intercept"):
             if getattr(config, key) is not None:
                 raise Refusal("is for simulated data, and `data` takes its place. Remove one of the two.", (key,))
         assert config.data
         source, fitted = config.data.model_dump_json(), config.sigma2 == "residual"
+        source += f" {BINOMIAL} {chosen}" if config.family == BINOMIAL else ""
         if source not in (self.residuals if fitted else self.inputs):
-            with blame("data"):
-                observed = self.read(config.data, self.folder)
-            self.inputs.setdefault(source, {"data": observed._replace(arrays=None)})  # X does not travel to workers
+            observed = self._read(config.data)
+            observed = binomial.as_binomial(observed, chosen) if config.family == BINOMIAL else observed
+            self.inputs.setdefault(source, {"data": observed._replace(arrays=None)})  # X travels only in `data`
             if fitted:
                 with blame("sigma2"):
                     self.residuals[source] = residual_variance(observed)
         observed = self.inputs[source]["data"]
         data, p = observed.data, len(observed.data.xty)
         sigma2 = self.residuals[source] if fitted else noise(config, p, data.n)
-        model = build_model(config.prior, sigma2, p, int(data.n), config.data.standardize)
+        model = build_model(config.prior, sigma2, p, int(data.n), config.data.standardize, config.family)
         if model.unknowns and (source, model) not in self.checked:
             check_noise(model.unknowns, p, data.n, data)
             self.checked.add((source, model))
         if observed.rounding:
             with blame("data"):
                 observed = _checked_summary(observed, model)
-        filled = {"p": p, "n": int(data.n), "sigma2": spell(sigma2), "digest": observed.digest[:16]}
+        filled = {"p": p, "n": int(data.n), "sigma2": _spelled(config, sigma2), "digest": observed.digest[:16]}
         return filled, {"data": observed}, *footprint(data)
 
     def _simulated(self, config: Config) -> tuple[dict[str, Any], dict[str, Any], int, int]:
@@ -122,10 +140,15 @@ class Planner:
                 self.sizes[asked] = p, n, design.memory(p, n), design.entries(p, n)
         p, n, data_bytes, entries = self.sizes[asked]
         sigma2 = noise(config, p, n)
-        if unknowns := build_model(config.prior, sigma2, p, n).unknowns:
+        if unknowns := build_model(config.prior, sigma2, p, n, family=config.family).unknowns:
             _require_truth(config, unknowns.keys)
             check_noise(unknowns, p, n, None)
-        filled = {"p": p, "n": n, "sigma2": spell(sigma2), "true_sigma2": config.true_sigma2 or sigma2}
+        filled = {"p": p, "n": n, "sigma2": _spelled(config, sigma2)}
+        if config.family == BINOMIAL:
+            binomial.check_size(p, n)
+            data_bytes, entries = data_bytes + 24 * n * p, p * min(p, 2 * n)
+        else:
+            filled |= {"true_sigma2": config.true_sigma2 or sigma2}
         filled |= {"signal": "prior"} if config.signal is None else {}
         filled |= {"digest": inputs["digest"]} if inputs else {}
         return filled, inputs, data_bytes, entries
@@ -178,17 +201,17 @@ def noise(config: Config, p: int, n: int) -> Any:
     return config.sigma2 or 1.0
 
 
+def _spelled(config: Config, sigma2: Any) -> Any:
+    return None if config.family == BINOMIAL else spell(sigma2)
+
+
 def _require_truth(config: Config, unknown: list[str]) -> None:
     """Data are drawn from a model that has no unknowns."""
-    if config.signal in (None, "prior") and (unknown != ["sigma2"] or _uses_noise(config.prior)):
+    if config.signal in (None, "prior") and (unknown != ["sigma2"] or uses_noise(config.prior)):
         message = "is needed, since the prior is not fully known. Give the law or the formula of the true coefficients."
         raise Refusal(message, ("signal",))
     if config.true_sigma2 is None and "sigma2" in unknown:
         raise Refusal("is needed, since σ² is unknown. Give the variance of the simulated noise.", ("true_sigma2",))
-
-
-def _uses_noise(prior: PriorSection) -> bool:
-    return any(isinstance(value, Expression) and "sigma2" in value.used for _, value in open_numbers(prior))
 
 
 def _checked_summary(observed: Observed, model: Model) -> Observed:
@@ -238,8 +261,9 @@ def _response(full: dict[str, Any], config: Config) -> list[Any]:
     """What fixes y, with the replicate."""
     signal = full.get("signal")
     if signal == "prior":
-        signal = [full["prior"], full["sigma2"]] if _uses_noise(config.prior) else full["prior"]
-    return [shape(full), full.get("digest"), signal, full.get("true_sigma2")]
+        signal = [full["prior"], full["sigma2"]] if uses_noise(config.prior) else full["prior"]
+    noise = [BINOMIAL, full.get("true_intercept")] if config.family == BINOMIAL else full.get("true_sigma2")
+    return [shape(full), full.get("digest"), signal, noise]
 
 
 def build_design(section: DesignSection, inputs: dict[str, Any], size: Size) -> Any:
@@ -250,7 +274,11 @@ def build_design(section: DesignSection, inputs: dict[str, Any], size: Size) -> 
 def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
     """The model that a run's `config` and `inputs` describe."""
     config = Config.model_validate(
-        {key: value for key, value in full.items() if key in Config.model_fields and key != "data"}
+        {
+            key: value
+            for key, value in full.items()
+            if key in Config.model_fields and key != "data" and value is not None
+        }
     )
     design = build_design(config.design, inputs, Size(full["p"], full["n"])) if config.design else None
     return _weighted(_setting(config, full, design), inputs.get("data"))
@@ -267,22 +295,31 @@ def _weighted(setting: Setting, observed: Observed | None) -> Setting:
 
 def _setting(config: Config, full: dict[str, Any], design: Any = None) -> Setting:
     p, n, signal = full["p"], full["n"], config.signal
-    sigma2 = float(full["sigma2"]) if isinstance(full["sigma2"], int | float) else config.sigma2
-    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, n, full.get("data", {}).get("standardize", False))
+    sigma2 = float(full["sigma2"]) if isinstance(full["sigma2"], int | float) else config.sigma2 or 1.0
+    standardized = full.get("data", {}).get("standardize", False)
+    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, n, standardized, config.family)
     if isinstance(signal, PriorSection):
-        signal = build_signal(signal, full["true_sigma2"], p, n)
+        signal = build_signal(signal, full.get("true_sigma2", 1.0), p, n)
     signal, statistics = None if signal == "prior" else signal, dict(config.statistics)
-    return Setting(prior, sigma2, p, n, design, signal, full.get("true_sigma2"), statistics, unknowns=unknowns)
+    return Setting(
+        prior, sigma2, p, n, design, signal, full.get("true_sigma2"), statistics, unknowns=unknowns, **_family(config)
+    )
+
+
+def _family(config: Config) -> dict[str, Any]:
+    return {"family": config.family or GAUSSIAN, "true_intercept": config.true_intercept}
 
 
 def observed_setting(config: Config, observed: Observed, standardized: bool, has_truth: bool = False) -> Setting:
     """The model for data that came from memory."""
     data, p = observed.data, len(observed.data.xty)
     sigma2 = residual_variance(observed) if config.sigma2 == "residual" else noise(config, p, data.n)
-    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, int(data.n), standardized)
+    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, int(data.n), standardized, config.family)
     if unknowns:
         check_noise(unknowns, p, data.n, data)
-    setting = Setting(prior, sigma2, p, data.n, statistics=dict(config.statistics), unknowns=unknowns)
+    setting = Setting(
+        prior, sigma2, p, data.n, statistics=dict(config.statistics), unknowns=unknowns, **_family(config)
+    )
     check_statistics(setting, observed=not has_truth)
     return _weighted(setting, observed)
 

@@ -16,6 +16,7 @@ class Binary(NamedTuple):
     y: Array  # 1 for the event, else 0
     z: Array  # a column of ones if there is an intercept, then those covariates that add to the rank
     event: str  # as the table spells it
+    reworded: dict[str, str]  # the lines of the account that read otherwise under the logistic model
 
 
 class Observed(NamedTuple):
@@ -27,6 +28,7 @@ class Observed(NamedTuple):
     arrays: tuple[Array, Array] | None = None  # X and y as they enter the regression
     rounding: float = 0.0  # of summary statistics, relative to their size
     binary: Binary | None = None
+    levels: tuple[float, ...] = ()  # the response's least few values
     shifts: Array | None = None  # for `Setting`, from `inclusion_weights`
 
 

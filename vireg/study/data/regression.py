@@ -19,6 +19,7 @@ from vireg.study.statistics import ROUNDING
 from vireg.study.syntax.formulas import LARGEST
 
 SINGLE_ROUNDING = 2.0**-22  # two steps of a number in single precision, relative to its size
+LEVELS = 3  # enough to show that a response has more than two
 BLOCK_CELLS = 2**16  # columns are projected so many cells at a time, which stay in the cache
 
 
@@ -45,7 +46,7 @@ def as_they_stand(columns: Columns) -> Observed:
     digests = _checked_digests(columns, False, False)
     training = Training.unadjusted(origin, np.ones(x.shape[1]))
     binary = _binary(columns, np.empty((len(y), 0)))
-    return Observed(Data.from_arrays(x, y, names or None), [], *digests, training, (x, y), binary=binary)
+    return Observed(Data.from_arrays(x, y, names or None), [], *digests, training, (x, y), 0.0, binary, _levels(y))
 
 
 def adjusted(columns: Columns, intercept: bool, standardize: bool, account: list[str]) -> Observed:
@@ -53,6 +54,7 @@ def adjusted(columns: Columns, intercept: bool, standardize: bool, account: list
     x, y, covariates, names, origin, _ = columns
     digests = _checked_digests(columns, intercept, standardize)
     basis, centres, whitening, independent = _orthonormal(covariates, intercept)
+    levels = _levels(y)
     binary = _binary(columns, np.column_stack([np.ones((len(y), int(intercept))), covariates[:, independent]]))
     n = len(y) - basis.shape[1] - intercept
     terms = ["the intercept" if intercept else "", some(origin.inputs[: origin.covariates])]
@@ -65,7 +67,10 @@ def adjusted(columns: Columns, intercept: bool, standardize: bool, account: list
     if nuisance and not of_y.lengths[0]:
         account.append(f"Note: the response is fitted exactly by {nuisance}.")
     fitted = f"Projected out {nuisance}, so n = {n:,}" if nuisance else "There is no intercept"
-    account.append(f"{fitted}; scaled X to variance 1." if standardize else f"{fitted}.")
+    ending = "; scaled X to variance 1." if standardize else "."
+    account.append(fitted + ending)
+    if binary and nuisance:
+        binary.reworded[fitted + ending] = f"Gave {nuisance} a flat prior{ending}"
     if flat := [names[j] for j in np.flatnonzero(of_x.lengths == 0)]:
         account.append(f"Nothing is left of {plural(len(flat), 'column')}, so the prior stays as it is: {some(flat)}.")
     training = Training(
@@ -78,7 +83,8 @@ def adjusted(columns: Columns, intercept: bool, standardize: bool, account: list
         loadings=np.hstack([of_y.loadings, of_x.loadings]),
         scales=scales,
     )
-    return Observed(replace(Data.from_arrays(x, y, names), n=n), account, *digests, training, (x, y), binary=binary)
+    data = replace(Data.from_arrays(x, y, names), n=n)
+    return Observed(data, account, *digests, training, (x, y), 0.0, binary, levels)
 
 
 def _checked_digests(columns: Columns, intercept: bool, standardize: bool) -> tuple[str, str]:
@@ -96,7 +102,11 @@ def _checked_digests(columns: Columns, intercept: bool, standardize: bool) -> tu
 
 def _binary(columns: Columns, z: Array) -> Binary | None:
     y = columns.y
-    return Binary((y == y.max()).astype(float), z, columns.event) if len(np.unique(y)) == 2 else None
+    return Binary((y == y.max()).astype(float), z, columns.event, {}) if len(np.unique(y)) == 2 else None
+
+
+def _levels(y: Array) -> tuple[float, ...]:
+    return tuple(np.unique(y)[:LEVELS].tolist())
 
 
 def _orthonormal(covariates: Array, intercept: bool) -> tuple[Array, Array, Array, list[int]]:

@@ -1,0 +1,158 @@
+"""Mean field's optima under the logistic likelihood, each with the sites that suit it.
+
+Sites are true to the likelihood only near their own mode, and may all but erase a rival that fits the rows in another
+way. So the linear problem's search runs under sites that favour no mode, those of β = 0, and again under those of the
+best mode. Whatever it finds is given sites of its own before it is weighed.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vireg.methods.approximate.nmf import DISTINCT, mean_field
+from vireg.methods.ascent import Optimum, ascend
+from vireg.methods.logistic.sites import Linearised, Sites, bounding, matching
+from vireg.methods.shared import shared
+from vireg.model.arrays import Array
+from vireg.model.data import Data
+from vireg.model.outcomes import Outcomes
+from vireg.model.problem import Problem
+
+SETTLED = 0.02  # nats of gain in a step, under which the sites are good enough
+MOST_STEPS, SHORTEST_STEP = 40, 1 / 40
+MOST_RIVALS = 5  # that are followed from each search
+HOPELESS = 30.0  # nats under the best optimum, which sites of its own would not make up for a rival
+SEARCHES = 3  # under the best mode's sites, each of which may find a better one
+ALIKE = 0.5  # nats by which sites may misjudge an optimum and still serve it
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A product law of β, with α normal given β as some sites have it."""
+
+    model: Linearised
+    linear: Problem
+    optimum: Optimum
+
+    @classmethod
+    def of(cls, problem: Problem, sites: Sites, start: Array | None) -> "Fit":
+        model = Linearised(rows_of(problem), sites)
+        linear = model.under(problem)
+        return cls(model, linear, ascend(linear, start))
+
+    @cached_property
+    def moments(self) -> tuple[Array, Array]:
+        """Of η."""
+        return self.model.moments(self.optimum.mean, self.optimum.variance)
+
+    @cached_property
+    def matched(self) -> Sites:
+        return matching(self.model.rows.y, *self.moments)
+
+    @property
+    def of_sites(self) -> float:
+        """The ELBO if the sites were the likelihood."""
+        return self.model.evidence(self.linear, self.optimum.value)
+
+    @cached_property
+    def value(self) -> float:
+        """The ELBO under the likelihood itself, if η were normal."""
+        return self.of_sites + self.matched.expectation(*self.moments) - self.model.sites.expectation(*self.moments)
+
+    def with_rivals(self) -> list["Fit"]:
+        """The optima that the linear problem's search finds under these sites."""
+        best = mean_field(self.linear)
+        return [Fit(self.model, self.linear, optimum) for optimum in (best, *best.rivals)]
+
+
+def rows_of(problem: Problem) -> Outcomes:
+    assert problem.data.outcomes is not None, "a binomial problem keeps its rows"
+    return problem.data.outcomes
+
+
+@shared
+def without_effects(data: Data) -> Linearised:
+    """Under the sites of β = 0."""
+    rows = data.outcomes
+    assert rows is not None
+    alone, nothing = Outcomes(rows.x[:, :0], rows.y, rows.z), np.empty(0)
+    sites = bounding(rows.y, np.zeros(len(rows.y)))
+    for _ in range(MOST_STEPS):
+        mean, variance = Linearised(alone, sites).moments(nothing, nothing)
+        before, sites = sites, sites.towards(matching(rows.y, mean, variance), 0.5)
+        if np.abs(sites.w - before.w).sum() < 1e-3 * sites.w.sum():
+            break
+    return Linearised(rows, sites)
+
+
+@shared
+def first_fit(problem: Problem) -> Fit:
+    model = without_effects(problem.data)
+    linear = model.under(problem)
+    return Fit(model, linear, ascend(linear))
+
+
+@shared
+def fits(problem: Problem) -> list[Fit]:
+    """The best first."""
+    first = first_fit(problem)
+    if problem.prior.curvature is not None:  # then the posterior is log-concave, and has one mode
+        return [settled(problem, first)]
+    candidates = _promising([first, *first.with_rivals()])
+    found = _joined(problem, [settled(problem, candidates[0])], candidates[1:])
+    for _ in range(SEARCHES):
+        best = found[0]
+        found = _joined(problem, found, _promising(best.with_rivals()))
+        if found[0].model is best.model:
+            break
+    return found
+
+
+def settled(problem: Problem, fit: Fit) -> Fit:
+    """Move the sites towards those that match the fit, by steps short enough to raise its ELBO."""
+    share = 1.0
+    for _ in range(MOST_STEPS):
+        moved = Fit.of(problem, fit.model.sites.towards(fit.matched, share), fit.optimum.mean)
+        gain = moved.value - fit.value
+        if gain > 0:
+            fit = moved
+        if abs(gain) < SETTLED * share or share < SHORTEST_STEP:
+            break
+        share = min(1.5 * share, 1.0) if gain > 0 else share / 3
+    return fit
+
+
+def _promising(candidates: Iterable[Fit]) -> list[Fit]:
+    return distinct(sorted(candidates, key=lambda fit: -fit.value))[: 1 + MOST_RIVALS]
+
+
+def _joined(problem: Problem, found: list[Fit], candidates: list[Fit]) -> list[Fit]:
+    """A candidate that the best mode's sites judge fairly shares them."""
+    best, found = found[0], list(found)
+    for candidate in candidates:
+        if candidate.value < best.value - HOPELESS:
+            continue
+        near = Fit(best.model, best.linear, ascend(best.linear, candidate.optimum.mean))
+        found.append(near)
+        misjudged = candidate.matched.expectation(*candidate.moments) - best.model.sites.expectation(*candidate.moments)
+        if abs(misjudged) > ALIKE and _apart(candidate, best):
+            found.append(settled(problem, candidate))
+    # What shares the best sites comes before a copy of it that is higher only by the tolerance of settling.
+    ranked = sorted(found, key=lambda fit: -fit.value - (2 * SETTLED if fit.model is best.model else 0))
+    return [fit for fit in distinct(ranked, SETTLED) if fit.value > ranked[0].value - HOPELESS]
+
+
+def _apart(one: Fit, other: Fit, least: float = DISTINCT) -> bool:
+    a, b = one.optimum, other.optimum
+    return bool(np.sum((a.mean - b.mean) ** 2 / (a.variance + b.variance + 0.1 / (one.linear.d + 1e-300))) > least)
+
+
+def distinct(ranked: Iterable[Fit], least: float = DISTINCT) -> list[Fit]:
+    """Less those whose means lie within a squared distance of `least` standard deviations of an earlier one's."""
+    found: list[Fit] = []
+    for fit in ranked:
+        if all(_apart(fit, other, least) for other in found):
+            found.append(fit)
+    return found
