@@ -8,6 +8,7 @@ lies under each true hyperparameter is uniform (Talts et al., 2018).
 """
 
 import argparse
+import itertools
 import time
 from collections import defaultdict
 
@@ -41,9 +42,9 @@ def columns(rng, n, p):
     return (x - x.mean(0)) / x.std(0)
 
 
-def coverage(rng, count):
+def coverage(rng, indices):
     scores, statuses, seconds = defaultdict(list), defaultdict(int), defaultdict(float)
-    for index in range(count):
+    for index in indices:
         name = list(MODELS)[index % len(MODELS)]
         largest, prior, sigma2 = MODELS[name]
         p = int(rng.integers(3, largest + 1))
@@ -64,9 +65,9 @@ def coverage(rng, count):
     print(dict(statuses))
 
 
-def ranks(rng, count, p=200, n=300):
+def ranks(rng, indices, p=200, n=300):
     found, statuses = defaultdict(list), defaultdict(int)
-    for index in range(count):
+    for index in indices:
         x = columns(rng, n, p)
         truth = {INCLUSION: (2 * p) ** -rng.random(), EXPLAINED: rng.random()}
         g = truth[EXPLAINED] / ((1 - truth[EXPLAINED]) * truth[INCLUSION] * p)
@@ -86,6 +87,8 @@ if __name__ == "__main__":
     parser.add_argument("check", choices=["coverage", "ranks"])
     parser.add_argument("--count", type=int)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seconds", type=float, default=np.inf, help="of CPU time, after which no problem is begun")
     given = parser.parse_args()
     check, usual = {"coverage": (coverage, 500), "ranks": (ranks, 200)}[given.check]
-    check(np.random.default_rng(given.seed), given.count or usual)
+    indices = itertools.takewhile(lambda _: time.process_time() < given.seconds, range(given.count or usual))
+    check(np.random.default_rng(given.seed), indices)

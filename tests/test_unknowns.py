@@ -57,13 +57,14 @@ def test_longley_under_sparse():
     assert draws.states.std(0) == pytest.approx(result.coefficients["sd"], rel=0.05)
 
 
-@pytest.mark.parametrize("method", ["nmf", "auto"])
-def test_sparse_is_the_same_in_any_units(method):
-    rescaled = LONGLEY.assign(TOTEMP=LONGLEY["TOTEMP"] * 1e-9, GNP=LONGLEY["GNP"] * 1e7 + 3)
+@pytest.mark.parametrize(("method", "unit"), [("nmf", 1e-9), ("auto", 1e12)])
+def test_sparse_is_the_same_in_any_units(method, unit):
+    rescaled = LONGLEY.assign(TOTEMP=LONGLEY["TOTEMP"] * unit, GNP=LONGLEY["GNP"] * 1e7 + 3)
     first, second = (vireg.solve(vireg.problem(table, "TOTEMP"), method) for table in (LONGLEY, rescaled))
-    assert second.value + 15 * np.log(1e-9) == pytest.approx(first.value, abs=1e-4)
+    assert second.status == first.status == "ok"
+    assert second.value + 15 * np.log(unit) == pytest.approx(first.value, abs=1e-4)
     assert second.coefficients["inclusion"] == pytest.approx(first.coefficients["inclusion"], abs=1e-4)
-    assert second.statistics["sigma2"] == pytest.approx(1e-18 * first.statistics["sigma2"], rel=1e-4)
+    assert second.statistics["sigma2"] == pytest.approx(unit**2 * first.statistics["sigma2"], rel=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -245,3 +246,9 @@ def test_weak_data_under_a_wide_hyperprior(method, seed):
     expected = logsumexp(brute(x, y, 0.3, np.exp(log_sd), 1.0)[0], b=weights / np.log(1e5))
     result = vireg.solve(vireg.problem(x, y, prior=spike_slab(0.3, {"log_uniform": [1e-3, 100]}), sigma2=1), method)
     assert result.value == pytest.approx(expected, abs=3e-5 if method == "exact" else 2 * result.se)
+
+
+def test_a_method_that_is_unsound_where_it_matters_gives_no_value():
+    result = vireg.solve(vireg.problem(LONGLEY, "TOTEMP"), "ep")
+    assert (result.status, result.codes[-1], np.isnan(result.value)) == ("unreliable", "no_value", True)
+    assert result.note.startswith("at sigma2 = ")

@@ -42,7 +42,7 @@ def with_answers(method: Method, problem: Problem, result: Result, rng: np.rando
 def _exact_draws(method: Method, problem: Problem, result: Result, rng: np.random.Generator) -> Draws | None:
     from vireg.methods.exact.draws import exact_draws
 
-    if not (method.role == "exact" or result.se == 0) or on_sphere(problem.setting):
+    if not (method.role == "exact" or result.se == 0) or on_sphere(problem.setting) or problem.setting.unknowns:
         return None
     count, numbers = (KEPT, KEPT_NUMBERS) if problem.prior.is_normal else (USED, USED_NUMBERS)
     return exact_draws(problem, rng, _count(count, numbers, problem.p))
@@ -85,7 +85,8 @@ def _refined(problem: Problem, draws: Draws, rng: np.random.Generator) -> Draws:
 
 def _prior_inclusion(problem: Problem, draws: Draws) -> Array:
     """Where it is unknown, its posterior mean: a set must stand out from the background that the data show."""
-    learned = draws.unknowns.get("prior.inclusion")
-    inclusion = 1 - problem.prior.spike if learned is None else draws.weights @ learned
+    if problem.setting.unknowns:
+        problem = problem.at({key: float(draws.weights @ values) for key, values in draws.unknowns.items()})
+    inclusion = 1 - problem.prior.spike
     gain = inclusion * np.exp(problem.shifts)
     return gain / (1 - inclusion + gain)

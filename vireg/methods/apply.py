@@ -43,7 +43,7 @@ def apply(
             result = crashed(error)
     if result.status not in ("skipped", "failed") and not np.isfinite(result.value) and NO_VALUE not in result.codes:
         result = failed("overflow", "the arithmetic overflowed; rescale the data or the prior")
-    if method.needs_data and isinstance(subject, Problem):
+    if method.needs_data and isinstance(subject, Problem) and not setting.unknowns:  # each member was checked
         result = _checked_for_rounding(subject, with_whole_tails(subject, result))
     return replace(result, seconds=work.seconds)
 

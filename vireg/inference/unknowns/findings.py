@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from vireg.inference.unknowns.climb import Summit
 from vireg.inference.unknowns.lattice import Integral
-from vireg.inference.unknowns.surface import Surface
-from vireg.methods.result import Note
+from vireg.inference.unknowns.surface import Surface, place
+from vireg.methods.result import NO_VALUE, Note, Result
 from vireg.model.arrays import Array
 from vireg.model.hyperpriors import Positive, Probability, Uniform, Weight
 from vireg.model.sparse import Sparse
@@ -63,9 +64,9 @@ def _no_lower(surface: Surface, z: Array, axis: int, end: float, summit: Summit,
 def _on_boundary(key: str, ends: list[str], noisy: bool) -> Note:
     if len(ends) > 1:
         return Note("unidentified", f"the evidence does not depend on {key} here, so its value means nothing")
-    place = "on the boundary, or too near it to tell" if noisy else "on the boundary"
+    where = "on the boundary, or too near it to tell" if noisy else "on the boundary"
     remark = ", where the model fits y with no noise" if key == "sigma2" else ""
-    return Note("boundary", f"the maximum lies {place}: {key} → {ends[0]}{remark}")
+    return Note("boundary", f"the maximum lies {where}: {key} → {ends[0]}{remark}")
 
 
 def pressed(surface: Surface, integral: Integral) -> Iterator[Note]:
@@ -76,8 +77,17 @@ def pressed(surface: Surface, integral: Integral) -> Iterator[Note]:
             yield Note("pressed", f"the posterior of {key} is pressed against {end:g}, the end of its hyperprior")
 
 
-def fault(surface: Surface, z: Array) -> Note:
-    """Why a point that matters has no sound value."""
+def unsound(surface: Surface, z: Array, value: float = math.nan) -> Result:
+    """The result where a point that matters has no sound value. `value` is that of the rest, if they were summed."""
+    notes = [_fault(surface, z)]
+    if math.isfinite(value):
+        return Result("unreliable", value, notes=notes)
+    if (there := surface.results.get(place(z))) and there.status in ("skipped", "failed"):
+        return replace(there, notes=notes)
+    return Result("unreliable", notes=[*notes, Note(NO_VALUE, "so it gives no value", "info")])
+
+
+def _fault(surface: Surface, z: Array) -> Note:
     where = ", ".join(f"{key} = {value:.3g}" for key, value in surface.values(z).items())
     outside = (z < surface.limits[0]) | (z > surface.limits[1])
     noise = surface.values(z).get("sigma2", math.inf)

@@ -240,8 +240,7 @@ def _by(
     found = peaks(surface, starts, max(tolerance, ROUGH) if surface.integrated or surface.noisy else tolerance)
     highest = max(starts, key=lambda z: surface(z, 0.0).value)
     if not found or surface(highest, 0.0).value > found[0].height.value + 1:
-        status = surface.result(highest).status
-        return Result(status if status in ("skipped", "failed") else "unreliable", *_no_value(surface, highest))
+        return findings.unsound(surface, highest)
     solution = solve(surface, found, accuracy, tolerance)
     drawing = surface.noisy or (surface.method.role == "exact" and surface.problem.setting.design is None)
     result = result_of(solution, rng if drawing else None)
@@ -252,8 +251,3 @@ def _by(
     if surface.noisy and peak.se == 0:
         notes = [BY_LATTICE, NOTHING_MISSED]
     return replace(result, notes=[*result.notes, *notes])
-
-
-def _no_value(surface: Surface, z: Array) -> tuple[float, float, list[Note]]:
-    """Mean field's bound stands in for the value, since the cross-checks take any estimate for nearly a bound."""
-    return mean_field_solution(surface.problem).integral.value, math.nan, [findings.fault(surface, z)]

@@ -90,7 +90,7 @@ def result_of(solution: Solution, rng: np.random.Generator | None = None) -> Res
     surface, integral, _, summit = solution
     if integral.doubtful > MOST_DOUBT:
         assert integral.fault is not None
-        return Result("unreliable", integral.value, notes=[findings.fault(surface, integral.fault)])
+        return findings.unsound(surface, integral.fault, integral.value)
     notes, se = list(findings.pressed(surface, integral)), integral.se
     status: Status = "ok"
     if summit:
