@@ -23,6 +23,7 @@ ROUNDS = 6  # of trying every change to the best support
 MOST_WORK = 3e8  # numbers updated in climbing, about a second; only supports in the hundreds reach it
 LARGEST_EXCHANGE = 16  # columns: a chain is unlikely to accept a larger move
 MOST_EXCHANGED = 256  # columns over all exchanges, which then cost a chain less than a sweep does
+DEAR_EXCHANGED = 2  # times p, under heavy tails, where a column in an exchange costs as much as 20 in a sweep
 MOST_SUPPORTS = 64
 
 
@@ -66,11 +67,13 @@ def modes(problem: Problem) -> Modes:
     best, others = climber.explore()
     heavy = [best, *(other for other in others if other.log_weight > best.log_weight - groups.NEGLIGIBLE)]
     heavy = heavy[:MOST_SUPPORTS]
+    room = min(MOST_EXCHANGED, DEAR_EXCHANGED * problem.p) if problem.prior.tails else MOST_EXCHANGED
+    exchanges = _exchanges(best, others, precision, room)
     return Modes(
         [np.sort(columns[optimum.members]) for optimum in heavy],
         [(columns[optimum.members], scales.centre + optimum.mean) for optimum in heavy],
         background,
-        [Exchange(columns[leaving], columns[entering]) for leaving, entering in _exchanges(best, others, precision)],
+        [Exchange(columns[leaving], columns[entering]) for leaving, entering in exchanges],
         scales,
         len(columns),
     )
@@ -151,9 +154,8 @@ def _better(best: Support, other: Support, others: dict[frozenset[int], _Optimum
     return best
 
 
-def _exchanges(best: _Optimum, others: list[_Optimum], precision: Array) -> Iterator[Exchange]:
+def _exchanges(best: _Optimum, others: list[_Optimum], precision: Array, room: int) -> Iterator[Exchange]:
     """Light optima count too, since chains may be caught in them. One column for its close neighbour is a swap."""
-    room = MOST_EXCHANGED
     for other in others:
         leaving, entering = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
         size = len(leaving) + len(entering)
