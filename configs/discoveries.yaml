@@ -5,12 +5,12 @@
 
 design: gaussian
 prior: {kind: spike_slab, inclusion: 0.2, slab: normal}
-p: 200
+p: 100
 n: p
 sigma2: 0.05
 replicates: 10
-methods: [nmf, tap, ais]
-ais: {se: 0.3}                            # the summaries have their own targets, and log Z is not the point here
+methods: [nmf, tap, auto]
+auto: {se: 0.2, summary_se: 0.03}         # these statistics need no precise log Z
 
 sweep:
-  n: [100, 140, 200, 400, 800]
+  n: [50, 100, 200, 400]

@@ -64,7 +64,7 @@ STUDIES = {
         replicates=20,
     ),
     "discoveries": Study(
-        f"--columns {SELECTION}", {"discoveries": f"--x n_per_p --y {SELECTION}"}, tabled=False, replicates=20
+        f"--columns {SELECTION}", {"discoveries": f"--x n_per_p --y {SELECTION}"}, tabled=False, replicates=12
     ),
 }
 

@@ -46,7 +46,7 @@ def escaped(text: str) -> str:
 def latex(table: Table, labels: Labels = NO_LABELS) -> list[str]:
     blocks = [block for part in _fitted(table, labels) for block in _tabulars(part, labels)]
     caption = re.sub(r"^(gaussian|spiked|bernoulli|anova)(?= |$)", r"\1 design", table.title).replace(" · ", "; ")
-    title = [rf"\bigskip\noindent {_sentence(caption)}\par\nopagebreak"] if caption else []
+    title = [rf"\par\bigskip\noindent {_sentence(caption)}\par\nopagebreak"] if caption else []
     return [*title, *blocks, *(rf"\noindent{{\footnotesize {_sentence(note)}\par}}" for note in table.notes)]
 
 
