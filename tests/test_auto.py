@@ -1,5 +1,6 @@
 """The choice of a route, and what every route must give."""
 
+import cases
 import numpy as np
 import problems
 import pytest
@@ -106,3 +107,10 @@ def test_the_default_methods(keys, methods):
     row = vireg.run({"design": "gaussian", "prior": "rademacher", "p": 8, "n": 30} | keys).iloc[0]
     ran = [name.removesuffix("_status") for name in row.index if name.endswith("_status") and row[name] == "ok"]
     assert ran == methods.split() and (row["auto_route"], row["auto_se"], row["reference"]) == ("exact", 0, "auto")
+
+
+@pytest.mark.parametrize("index", [9, 51])
+def test_many_unlike_supports_that_fit_are_not_left_to_the_beam(index):
+    known = cases.hostile(index)
+    result = solve("auto", known.problem, route="sampled", se=0.02)
+    assert route(result) != "beam" and abs(result.value - known.log_z) < 4 * result.se

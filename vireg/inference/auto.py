@@ -19,6 +19,7 @@ from vireg.methods.exact.routes import exact, exact_time
 from vireg.methods.result import SOUND, Note, Result, skipped
 from vireg.methods.sampling import ais, capped, sis
 from vireg.methods.sampling.job import LEAST_TARGET, Job, Offer, sweep_time
+from vireg.methods.search import modes
 from vireg.methods.supports import beam
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.problem import Problem
@@ -57,6 +58,8 @@ def _beam_entry(job: Job) -> float:
 
 
 def _beam(job: Job) -> Offer | None:
+    if modes(job.problem).rugged:  # the beam knows only the modes that the search does, where annealing finds its own
+        return None
     piloted = beam.Beam(job.problem, job.rng, job.threads, job.se or LEAST_TARGET)
     if piloted.doubt:
         return None

@@ -1,4 +1,4 @@
-"""A search for the modes that single-coordinate moves cannot enter. It uses the data alone, and no random numbers.
+"""A search for the modes that single-coordinate moves cannot enter. It uses the data alone, and no seed.
 
 Take two columns of correlation 0.99 with opposite effects, under a sparse prior. Neither is worth adding alone, so
 neither coordinate ascent nor Gibbs sampling enters the mode, and annealing only hides it. The search climbs among the
@@ -25,6 +25,8 @@ LARGEST_EXCHANGE = 16  # columns: a chain is unlikely to accept a larger move
 MOST_EXCHANGED = 256  # columns over all exchanges, which then cost a chain less than a sweep does
 DEAR_EXCHANGED = 2  # times p, under heavy tails, where a column in an exchange costs as much as 20 in a sweep
 MOST_SUPPORTS = 64
+RESTARTS = 16
+REMOTE_SIZE, REMOTE_DEPTH = 5, 8.0  # columns in which a remote optimum differs, and nats by which it may be lighter
 
 
 class Exchange(NamedTuple):
@@ -42,6 +44,7 @@ class Modes:
     exchanges: list[Exchange]
     scales: TwoScales
     columns: int  # that were searched together
+    rugged: bool  # whether unlike supports fit about equally well, in which case the search will have missed some
 
     def state(self, index: int) -> Array:
         state, (columns, values) = self.background.copy(), self.states[index]
@@ -76,6 +79,7 @@ def modes(problem: Problem) -> Modes:
         [Exchange(columns[leaving], columns[entering]) for leaving, entering in exchanges],
         scales,
         len(columns),
+        any(_is_remote(best, other, precision) for other in others),
     )
 
 
@@ -94,7 +98,9 @@ class _Climber:
         """The best support, and the local optima that lie one change away from it, heaviest first."""
         starts = [self.climb(self.model.support(members)) for members in (groups.from_the_top(self.model), ())]
         best = max(starts, key=lambda support: support.log_weight)
-        known = [group for start in starts for group in groups.tied(start)]
+        starts += self.restarts(best)
+        best = max(starts, key=lambda support: support.log_weight)
+        known = [group for start in starts[:2] for group in groups.tied(start)]
         for _ in range(ROUNDS):
             best = first = self.model.support(best.members)  # anew, to shed the updates' rounding
             others = {start.key: _kept(start) for start in starts}
@@ -110,6 +116,15 @@ class _Climber:
             others.setdefault(rest.key, _kept(rest)._replace(log_weight=-np.inf))
         others.pop(best.key, None)
         return _kept(best), sorted(others.values(), key=lambda optimum: -optimum.log_weight)
+
+    def restarts(self, best: Support) -> list[Support]:
+        """Climbs from random supports, if they end above the best or remote from it."""
+        rng, p, size, found = np.random.default_rng(0), len(best.s), len(best.members), []
+        for _ in range(RESTARTS if 2 <= size <= LARGEST_EXCHANGE else 0):
+            end = self.climb(self.model.support(rng.choice(p, min(size + 2, p), replace=False)))
+            if end.log_weight > best.log_weight or _is_remote(_kept(best), _kept(end), self.model.precision):
+                found.append(end)
+        return found
 
     def climb(self, support: Support, banned: int | None = None) -> Support:
         """Drop or add single columns while that gains."""
@@ -152,6 +167,17 @@ def _better(best: Support, other: Support, others: dict[frozenset[int], _Optimum
         best, other = other, best
     others[other.key] = _kept(other)
     return best
+
+
+def _is_remote(best: _Optimum, other: _Optimum, precision: Array) -> bool:
+    """Whether it is heavy, and differs in many columns that are correlated, so that it is no sum of small changes."""
+    sides = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
+    if other.log_weight < best.log_weight - REMOTE_DEPTH or min(map(len, sides)) < 2:
+        return False
+    differing = np.concatenate(sides)
+    scale = precision.diagonal()[differing] ** -0.5
+    related = np.abs(precision[np.ix_(differing, differing)] * scale * scale[:, None]) >= NEAR
+    return bool(related.sum(1).max() >= REMOTE_SIZE)
 
 
 def _exchanges(best: _Optimum, others: list[_Optimum], precision: Array, room: int) -> Iterator[Exchange]:
