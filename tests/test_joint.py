@@ -134,6 +134,19 @@ def test_a_signal_spread_over_hundreds_of_columns_is_one_set():
     assert len(found.members) in (190, 191) and found.members.max() < 200
 
 
+def test_the_correction_removes_most_of_the_luck_of_choosing_by_few_draws():
+    rng = np.random.default_rng(0)
+    data, law = Data.from_arrays(blocks(rng, 300, [60], 0.95), np.zeros(300)), softmax(-np.arange(60) / 12)
+    truths = {False: [], True: []}
+    for _ in range(15):
+        draws = Draws(np.eye(60)[rng.choice(60, 400, p=law)], np.full(400, 1 / 400), np.arange(400) % 20)
+        for sampled, found in truths.items():
+            (each,) = credible_sets(data, draws, draws.states.mean(0), np.full(60, 0.001), sampled)
+            found.append(law[each.members].sum())
+    plain, corrected = (0.95 - np.mean(found) for found in truths.values())
+    assert abs(corrected) < plain / 2
+
+
 def test_fewer_draws_stand_for_the_same_law():
     rng = np.random.default_rng(0)
     values = rng.standard_normal(50_000)

@@ -25,7 +25,9 @@ def with_answers(method: Method, problem: Problem, result: Result, rng: np.rando
     low, high = _intervals(problem, result, _at_most(draws, USED, USED_NUMBERS, rng), rng)
     inclusion = result.coefficients["inclusion"]
     sets = (
-        credible_sets(problem.data, draws, inclusion, _prior_inclusion(problem, draws)) if inclusion.min() < 1 else []
+        credible_sets(problem.data, draws, inclusion, _prior_inclusion(problem, draws), result.se > 0)
+        if inclusion.min() < 1
+        else []
     )
     membership = np.zeros(problem.p)
     for number, each in enumerate(sets, 1):

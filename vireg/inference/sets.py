@@ -2,10 +2,11 @@
 
 A set's coverage is the joint posterior probability that some member's coefficient is not 0. A sum of inclusion
 probabilities would count twice the draws that hold two members. A set grows from its likeliest column, each time by the
-column that adds most to the coverage, among those that keep it pure.
+column that adds most to the coverage, among those that keep it pure. A sampler's draws flatter a set that was chosen
+by them, so up to two standard errors are taken off its coverage.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,11 +31,11 @@ class CredibleSet(NamedTuple):
     purity: float  # the least absolute correlation of two members
 
 
-def credible_sets(data: Data, draws: Draws, inclusion: Array, prior_inclusion: Array) -> list[CredibleSet]:
+def credible_sets(
+    data: Data, draws: Draws, inclusion: Array, prior_inclusion: Array, sampled: bool = False
+) -> list[CredibleSet]:
     """Disjoint sets. `inclusion` is the method's own estimate, which is more precise than a count of the draws."""
-    from scipy.sparse import csc_array
-
-    search = _Search(data, csc_array(draws.states != 0, dtype=float), draws.weights, inclusion)
+    search = _Search(data, draws, inclusion, sampled)
     doubt = 1 / (1 + effective_size(draws))  # the least that the draws can tell from certainty
     tried = (inclusion < LEAST_LEAD) | (prior_inclusion >= 1)
     sets, failures = [], 0
@@ -59,9 +60,12 @@ def _beats_prior(posterior: float, prior: float) -> bool:
 
 
 class _Search:
-    def __init__(self, data: Data, held: Any, weights: Array, inclusion: Array) -> None:
-        """`held` has a 1 where a draw holds a column."""
-        self.gram, self.held, self.weights, self.inclusion = data.gram, held, weights, inclusion
+    def __init__(self, data: Data, draws: Draws, inclusion: Array, sampled: bool) -> None:
+        from scipy.sparse import csc_array
+
+        self.gram, self.weights, self.inclusion, self.sampled = data.gram, draws.weights, inclusion, sampled
+        self.held = csc_array(draws.states != 0, dtype=float)  # 1 where a draw holds a column
+        self.batches = np.unique(draws.batches, return_inverse=True)[1]
         self.free = data.diagonal > 0
         self.scale = 1 / np.sqrt(np.where(self.free, data.diagonal, np.inf))
 
@@ -92,7 +96,12 @@ class _Search:
         likeliest = float(self.inclusion[members].max())
         if len(members) == 1:
             return likeliest
-        return min(max(float(self.weights @ (self.held[:, members].sum(axis=1) > 0)), likeliest), 1.0)
+        covered = self.held[:, members].sum(axis=1) > 0
+        share = float(self.weights @ covered)
+        if self.sampled:  # all members but the lead were chosen for their luck in these very draws
+            error = np.linalg.norm(np.bincount(self.batches, self.weights * (covered - share)))
+            share -= 2 * (1 - 1 / len(members)) * float(error)
+        return min(max(share, likeliest), 1.0)
 
     def _cover(self, near: Array, among: Array) -> list[Array]:
         """Places in `near` that reach the level, in groups of identical columns; or none."""
