@@ -119,6 +119,14 @@ def test_a_missing_n_is_asked_for_under_data(keys):
         vireg.problem_from_config({"data": keys(assoc, x.corr(), n=None), "prior": PRIOR, "sigma2": 1})
 
 
+def test_a_small_flipped_score_is_not_shrunk_away_in_silence(read):
+    x, _, assoc = study(500, 100)
+    at = (assoc.Z.abs() - 1.3).abs().idxmin()
+    x, assoc = x.assign(twin=x[assoc.SNP[at]]), pd.concat([assoc, assoc.loc[[at]].assign(SNP="twin", Z=-assoc.Z[at])])
+    warnings = [line for line in read(assoc, x.corr()).account if line.startswith("Warning")]
+    assert "twin" in warnings[0] or assoc.SNP.iloc[at] in warnings[0]
+
+
 def test_variants_without_a_score_or_correlations(read):
     x, _, assoc = study()
     assoc.loc[1, "Z"], ld = np.nan, x.assign(rs2=0).drop(columns="rs7").corr()

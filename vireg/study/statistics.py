@@ -15,7 +15,6 @@ ROUNDING = 1e-12  # a residual this much smaller than its column is zero
 RELATIVE_ROUNDING, DECIMALS = 1e-5, 6
 COARSEST = 1e-3  # the error of correlations kept to three decimals, which is the most that is made up for
 FLIP_COLUMNS, FLIP_SHRINKAGE = 1000, 0.01  # flips are sought among the largest z-scores, with R made invertible
-FLIP_Z = 2  # the sign of a smaller z-score hardly matters
 FLIP_LOG_RATIO = 12  # a single z-score must be 4.9 standard deviations out to gain as much
 
 
@@ -68,10 +67,10 @@ def _definite(xtx: Array, slack: Array, account: list[str]) -> tuple[Array, Arra
     raise InputError(f"{smallest} Compute it from the same rows for all columns, and keep more decimals.", "file")
 
 
-def flipped(data: Data, noise: float) -> list[int]:
+def flipped(data: Data, noise: float, least_z: float = 0.0) -> list[int]:
     """The columns whose signs, if changed, make z ~ N(0, R) far likelier (Zou et al., 2022)."""
     z = data.xty / np.sqrt(np.maximum(data.diagonal * noise, 1e-300))
-    top = np.argsort(-np.abs(z))[: min(FLIP_COLUMNS, np.count_nonzero(np.abs(z) > FLIP_Z))]
+    top = np.argsort(-np.abs(z))[: min(FLIP_COLUMNS, np.count_nonzero(np.abs(z) > least_z))]
     z, lengths, changed = z[top], np.sqrt(data.diagonal[top]), np.zeros(len(top), dtype=bool)
     r = data.gram.square(top) / np.outer(lengths, lengths)
     precision = np.linalg.inv((1 - FLIP_SHRINKAGE) * r + np.eye(len(top)))
@@ -86,8 +85,8 @@ def flip_warning(names: Sequence[str] | Array) -> str:
     return f"Warning: {some(names)}: the sign is against that of correlated columns. {readings}"
 
 
-def flip_warnings(data: Data, noise: float) -> list[str]:
-    names = [data.names[j] if data.names else f"x{j + 1}" for j in flipped(data, noise)]
+def flip_warnings(data: Data, noise: float, least_z: float = 0.0) -> list[str]:
+    names = [data.names[j] if data.names else f"x{j + 1}" for j in flipped(data, noise, least_z)]
     return [flip_warning(names)] if names else []
 
 

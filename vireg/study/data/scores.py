@@ -39,6 +39,7 @@ MATRICES = 4  # of p × p, that are held at once
 # With a panel, s = this × (1/n + 1/ld_n). On real genotypes that were split into a study and a panel, in three
 # proportions, the z-scores were likeliest under their true effects at 2 to 20, and from 10 on no allele seemed flipped.
 PANEL_PEOPLE = 10
+PANEL_Z = 2  # a panel's own errors make smaller z-scores look flipped
 MOST_SHRINKAGE = 0.5
 MOST_EXPLAINED = 0.5  # of yᵀy, once rows of noise are added
 
@@ -221,7 +222,11 @@ def _with_own_ld(variants: Variants, ld: Array, n: int, account: list[str]) -> t
         )
     share, explained = least
     if share > OWN_SHRINKAGES[0]:
-        account.append(f"Shrank the correlations by {share:.2g}, to make up for rounding.")
+        account.append(f"Shrank the correlations by {share:.2g}, so that they fit the z-scores.")
+    if share > statistics.COARSEST * np.sqrt(len(ld)):
+        account.append(
+            "Warning: that is more than rounding needs. Were both computed from the same people and alleles?"
+        )
     return variants, replace(_regression(variants, ld, share, n), yty=n * max(explained, 1.0))
 
 
@@ -238,7 +243,7 @@ def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list
             raise InputError("these are far from the correlations of any data. Compute all from the same people.", "ld")
     account.append(f"Shrank the correlations by {share:.2g}, to allow for a panel of {panel:,} other people.")
     data = _regression(variants, ld, share, n)
-    account += statistics.flip_warnings(data, noise=1.0)
+    account += statistics.flip_warnings(data, noise=1.0, least_z=PANEL_Z)
     if (rows := round(n * explained / MOST_EXPLAINED)) <= n:
         return data
     account.append(f"The panel's correlations cannot show σ², so {rows - n:,} rows of pure noise hold it near 1.")
