@@ -123,6 +123,30 @@ def test_a_hidden_pair_that_only_its_weights_make_heavy():
         assert result.status == "ok" and abs(result.value - exact[0].value - exact[1].value) < 4 * result.se + 1e-6
 
 
+@pytest.mark.parametrize("weights", [WEIGHTS, [1e-9, 1, 1e-6, 1, 1e-9, 1, 1, 100]])
+def test_the_sparse_prior_integrates_its_inclusion_under_the_weights(weights):
+    """Against a plain sum over supports and a grid in a and e."""
+    x, y = regression()
+    x, y, shifts = (x - x.mean(0)) / x.std(0), y - y.mean(), np.log(weights / np.mean(weights))
+    nodes, masses = np.polynomial.legendre.leggauss(300)
+    logit = -np.log(15) + (nodes + 1) / 2 * 40
+    a, e = special.expit(logit)[:, None], special.expit(odds := np.arange(-16, 12, 0.4))
+    log_grid = np.log(20 * masses[:, None] * special.expit(-logit)[:, None] / np.log(16) * 0.4 * e * (1 - e))
+    g, supports, terms = np.exp(odds) / (8 * a), np.array(list(itertools.product([False, True], repeat=8))), []
+    for held in supports:
+        values, vectors = np.linalg.eigh(x[:, held].T @ x[:, held])
+        q = y @ y - ((y @ x[:, held] @ vectors) ** 2 / (values + 1 / g[..., None])).sum(-1)
+        likelihood = special.gammaln(12) - 12 * np.log(np.pi * q) - np.log1p(g[..., None] * values).sum(-1) / 2
+        prior = special.log_expit(np.where(held, 1, -1) * (logit[:, None] + shifts)).sum(1)
+        terms.append(special.logsumexp(likelihood + prior[:, None] + log_grid))
+    problem = vireg.problem(x, y, inclusion_weights=weights)
+    exact, sampled = vireg.solve(problem, "exact"), vireg.solve(problem, "auto", route="sampled", se=0.02)
+    assert exact.value == pytest.approx(special.logsumexp(terms), abs=1e-4)
+    np.testing.assert_allclose(exact.coefficients["inclusion"], special.softmax(terms) @ supports, atol=1e-4)
+    assert sampled.status == "ok" and abs(sampled.value - exact.value) < 4 * sampled.se
+    np.testing.assert_allclose(sampled.coefficients["inclusion"], exact.coefficients["inclusion"], atol=0.04)
+
+
 MODEL = {
     "prior": {"kind": "spike_slab", "inclusion": INCLUSION, "slab": {"kind": "normal", "sd": SD}},
     "sigma2": SIGMA2,

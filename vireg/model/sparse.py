@@ -8,11 +8,12 @@ where v is the columns' variance. Given the support S and g, the coefficients an
     p(y | S, g) = Γ(n/2) (πQ)^(−n/2) det(I + g X_SᵀX_S)^(−1/2)       Q = yᵀy − yᵀX_S (X_SᵀX_S + I/g)⁻¹ X_Sᵀy
 
 and a enters only through the size of S. So the evidence is a sum over supports and an integral over log g.
+With inclusion weights, a support has the further factor exp(Σ shifts), and each a its own normalising constant.
 """
 
 import math
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ from vireg.model.unknowns import Unknown, Unknowns, Values
 
 INCLUSION, EXPLAINED = "prior.inclusion", "prior.explained"
 NODES = 64  # of the rule in logit a for each size, which is then right to 1e-9
+STEP, HIGHEST, DEPTH = 0.1, 60.0, 30.0  # with shifts: a grid in logit a, and the nats under the peak that a rule spans
 
 
 class Sizes(NamedTuple):
@@ -41,6 +43,7 @@ class Sizes(NamedTuple):
 class Sparse(Unknowns):
     p: int
     standardized: bool  # then v is 1; otherwise it is the mean square of X's entries
+    shifts: Array | None = None
 
     @classmethod
     def of(cls, p: int, standardized: bool = True) -> "Sparse":
@@ -50,6 +53,13 @@ class Sparse(Unknowns):
             Unknown(EXPLAINED, Uniform(0.0, 1.0)),
         )
         return cls(each, partial(_member, p, standardized), p, standardized)
+
+    def shifted(self, shifts: Array | None) -> "Sparse":
+        return replace(self, shifts=shifts)
+
+    def log_odds(self, members: Array) -> Any:
+        """What the shifts add to each support's log prior. Its members are a row, filled up with −1."""
+        return 0.0 if self.shifts is None else np.append(self.shifts, 0.0)[members].sum(1, keepdims=True)
 
     def total_variance(self, data: Data) -> float:
         """p·v."""
@@ -67,6 +77,15 @@ class Sparse(Unknowns):
             total = mass.sum(1)
             rows.append((top + np.log(total), np.vecdot(mass, a) / total, np.vecdot(mass, explained) / total))
         return Sizes(*np.array(rows).swapaxes(0, 1))
+
+    def chance_above(self, size: int) -> float:
+        """Roughly, the prior chance of a larger support: that of an a under which one is expected."""
+        a = (size + 1) / (self.p + 1)
+        if self.shifts is not None:
+            grid = self._log_normaliser.x
+            inclusions = 1 / (1 + np.exp(-grid))
+            a = np.interp(a * self.p, self._log_normaliser(grid, 1) + self.p * inclusions, inclusions)
+        return -math.log(a) / math.log(2 * self.p)
 
     def draw(self, data: Data, rng: np.random.Generator, sizes: Array, log_g: Array) -> dict[str, Array]:
         """a and e, given each draw's size of support and g."""
@@ -90,13 +109,29 @@ class Sparse(Unknowns):
 
     def _window(self, sizes: Array) -> tuple[Array, Array]:
         """The interval of logit a that holds the mass."""
+        if self.shifts is not None:
+            grid = self._log_normaliser.x
+            log_density = self._density(grid, sizes)[1]
+            held = log_density > log_density.max(1, keepdims=True) - DEPTH
+            low, high = grid[held.argmax(1)], grid[-1 - held[:, ::-1].argmax(1)]
+            return np.maximum(low - STEP, grid[0]), np.minimum(high + STEP, grid[-1])
         ones, zeros = sizes + 1.0, self.p - sizes + 1.0
         centre, reach = np.log(ones / zeros), 6 * np.sqrt(1 / ones + 1 / zeros)
         return np.maximum(centre - reach - 20 / ones, -math.log(2 * self.p - 1)), centre + reach + 16 / zeros
 
     def _density(self, logit: Array, sizes: Array) -> tuple[Array, Array]:
         log_a, k = -np.logaddexp(0, -logit), sizes[:, None]
-        return np.exp(log_a), k * log_a + (self.p - k + 1) * (log_a - logit) - math.log(math.log(2 * self.p))
+        log_density = k * log_a + (self.p - k + 1) * (log_a - logit) - math.log(math.log(2 * self.p))
+        return np.exp(log_a), log_density if self.shifts is None else log_density - self._log_normaliser(logit)
+
+    @cached_property
+    def _log_normaliser(self) -> Any:
+        """Σ log(1 − a + a·exp(shift)), as a spline in logit a."""
+        from scipy.interpolate import CubicSpline
+
+        shifts, counts = np.unique(np.asarray(self.shifts), return_counts=True)
+        grid = np.arange(-math.log(2 * self.p - 1), HIGHEST, STEP)
+        return CubicSpline(grid, [counts @ (np.logaddexp(0, at + shifts) - np.logaddexp(0, at)) for at in grid])
 
 
 def logistic_sparse(p: int, standardized: bool) -> Unknowns:

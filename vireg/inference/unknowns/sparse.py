@@ -38,11 +38,11 @@ class Supports(NamedTuple):
 
 def applies(problem: Problem) -> bool:
     """The user's statistics need quadrature over each marginal, which the general route has."""
-    return problem.p <= LARGEST and not problem.setting.statistics and problem.setting.shifts is None
+    return problem.p <= LARGEST and not problem.setting.statistics
 
 
 def exact(problem: Problem, rng: np.random.Generator) -> Result:
-    model, data = cast(Sparse, problem.setting.unknowns), problem.data
+    model, data = _model(problem), problem.data
     pieces = list(_supports(problem))
     log_g = np.arange(*REACH, 4 * STEP) - math.log(model.total_variance(data))
     rough = np.logaddexp.reduce([np.logaddexp.reduce(part) for part in _log_weights(problem, pieces, log_g)])
@@ -58,6 +58,10 @@ def exact(problem: Problem, rng: np.random.Generator) -> Result:
     draws = _draws(problem, pieces, weights, log_g, rng) if problem.setting.design is None else None
     value = top + math.log(total * step)
     return Result("ok", value, statistics=statistics, coefficients=coefficients, draws=draws)
+
+
+def _model(problem: Problem) -> Sparse:
+    return cast(Sparse, problem.setting.unknowns).shifted(problem.setting.shifts)
 
 
 def _supports(problem: Problem) -> Iterator[Supports]:
@@ -80,18 +84,20 @@ def _given_g(problem: Problem, piece: Supports, log_g: Array) -> tuple[Array, Ar
 
 def _log_weights(problem: Problem, pieces: list[Supports], log_g: Array) -> Iterator[Array]:
     """A row for each support, and a column for each g."""
-    model = cast(Sparse, problem.setting.unknowns)
+    model = _model(problem)
     log_prior = model.sizes(problem.data, log_g).log_prior
     for piece in pieces:
         variances, q = _given_g(problem, piece, log_g)
         log_det = -np.log((variances * np.exp(-log_g)[:, None]).prod(2))
-        yield log_likelihood(problem.n, q, log_det) + log_prior[:, piece.members.shape[1]]
+        yield (
+            log_likelihood(problem.n, q, log_det) + log_prior[:, piece.members.shape[1]] + model.log_odds(piece.members)
+        )
 
 
 def _summary(
     problem: Problem, pieces: list[Supports], weights: list[Array], log_g: Array
 ) -> tuple[dict[str, float], dict[str, Array]]:
-    model = cast(Sparse, problem.setting.unknowns)
+    model = _model(problem)
     sizes, n, truth = model.sizes(problem.data, log_g), problem.n, problem.truth
     sums, unknowns = np.zeros((4, problem.p)), np.zeros(3)
     for piece, weight in zip(pieces, weights, strict=True):
@@ -123,7 +129,7 @@ def _student(n: int, distance: Array, square_scale: Array, weight: Array) -> Arr
 def _draws(
     problem: Problem, pieces: list[Supports], weights: list[Array], log_g: Array, rng: np.random.Generator
 ) -> Draws:
-    model = cast(Sparse, problem.setting.unknowns)
+    model = _model(problem)
     counts = np.bincount(systematic(np.array([part.sum() for part in weights]), DRAWS, rng), minlength=len(pieces))
     states, rows = np.zeros((DRAWS, problem.p)), np.split(rng.permutation(DRAWS), np.cumsum(counts)[:-1])
     sigma2, drawn_g, sizes = np.zeros(DRAWS), np.zeros(DRAWS), np.zeros(DRAWS, int)

@@ -28,7 +28,8 @@ class Model:
     """
 
     def __init__(self, problem: Problem, space: Space, largest: int) -> None:
-        self.space, self.data, self.prior = space, problem.data, cast(Sparse, problem.setting.unknowns)
+        self.space, self.data = space, problem.data
+        self.prior = cast(Sparse, problem.setting.unknowns).shifted(problem.setting.shifts)
         low, high = np.array(REACH) - math.log(self.prior.total_variance(self.data))
         high = min(high, math.log(WORST_CONDITION / self.data.diagonal.max()))
         self.step = min(0.5, math.sqrt(3.5 / min(largest, problem.p)))
@@ -50,6 +51,7 @@ class Model:
         for places, _, square, xty in self.space.conditionals(members, 0.0):
             values, vectors = np.linalg.eigh(square)
             found[places] = self.log_likelihoods(values, np.vecdot(vectors.mT, xty[:, None]), self.ridges)
+        found += self.prior.log_odds(members)
         return found + self.sizes.log_prior.T[(members >= 0).sum(1)] + math.log(self.step)
 
 

@@ -80,7 +80,7 @@ class Estimate(NamedTuple):
 def applies(problem: Problem) -> bool:
     data, is_sparse = problem.data, isinstance(problem.setting.unknowns, Sparse)
     has_spectrum = problem.p <= LARGEST_DENSE or (isinstance(data.gram, Factored) and data.n <= LARGEST_DENSE)
-    return is_sparse and problem.setting.shifts is None and has_spectrum and data.n > 4 and data.diagonal.max() > 0
+    return is_sparse and has_spectrum and data.n > 4 and data.diagonal.max() > 0
 
 
 def run(problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> Result:
@@ -97,7 +97,7 @@ def run(problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) ->
 class _Route:
     def __init__(self, problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> None:
         data, self.problem, self.rng, self.goal = problem.data, problem, rng, goal
-        self.space = Space(data.gram, data.diagonal, data.xty, np.zeros(problem.p), threads)
+        self.space = Space(data.gram, data.diagonal, data.xty, problem.shifts, threads)
         largest = problem.p if problem.p <= LARGEST_WHOLE else LARGEST_SUPPORT
         self.model = Model(problem, self.space, largest)
         self.chains = Chains(self.space, moves(self.space, Scale(1.0), np.empty(0, int), []), largest)
@@ -211,6 +211,7 @@ class _Route:
         near = posterior.sizes[some] <= 3 * a * p + 20  # w₀ of a larger support is nothing
         members = drawn.members[some[near]]
         log_w = log_weights(self.space, point.scale, members) + p * math.log1p(-a)
+        log_w -= point.fixed(self.problem).prior.log_shifted_mass(self.problem.shifts).sum()
         log_w -= (data.yty / sigma2 + data.n * math.log(2 * math.pi * sigma2)) / 2
         ratios = log_w - np.logaddexp.reduce(self.model.log_weights(members), axis=1)
         top = ratios.max(initial=-1e300)
@@ -223,7 +224,7 @@ class _Route:
         log_density = -np.logaddexp(0, log_odds) - np.logaddexp(0, -log_odds) + math.log(0.1)
         ridges = model.prior.total_variance(model.data) * np.exp(-log_odds)
         full = np.logaddexp.reduce(model.log_likelihoods(*_spectrum(model.data), ridges) + log_density)
-        share = math.exp(min(full - log_evidence, 30)) * math.log((p + 1) / (largest + 1)) / math.log(2 * p)
+        share = math.exp(min(full - log_evidence, 30)) * model.prior.chance_above(largest)
         if share > DENSE_SHARE * self.aim and p > LARGEST_WHOLE:
             raise TooLarge
         return share
