@@ -128,7 +128,7 @@ def test_the_sparse_prior_integrates_its_inclusion_under_the_weights(weights):
     """Against a plain sum over supports and a grid in a and e."""
     x, y = regression()
     x, y, shifts = (x - x.mean(0)) / x.std(0), y - y.mean(), np.log(weights / np.mean(weights))
-    nodes, masses = np.polynomial.legendre.leggauss(300)
+    nodes, masses = np.polynomial.legendre.leggauss(120)
     logit = -np.log(15) + (nodes + 1) / 2 * 40
     a, e = special.expit(logit)[:, None], special.expit(odds := np.arange(-16, 12, 0.4))
     log_grid = np.log(20 * masses[:, None] * special.expit(-logit)[:, None] / np.log(16) * 0.4 * e * (1 - e))
