@@ -78,7 +78,8 @@ def test_equal_columns_give_two_optima():
     result = solve("nmf", problem)
     assert problem.scales.log_evidence(result.value) == pytest.approx(-8.53091, abs=1e-5)
     assert not result.columns["certified"] and result.columns["nmf_optima"] == 2
-    assert solve("ep", problem).status != "ok"
+    ep = solve("ep", problem)
+    assert (ep.status, ep.codes) == ("unreliable", ["several_optima"])
 
 
 def test_collinear_columns_converge():

@@ -184,9 +184,8 @@ def test_a_forced_start_from_an_uncertified_optimum_is_unreliable():
     assert result.status == "unreliable" and result.codes == ["forced_start"]
 
 
-def test_a_forced_start_on_collinear_columns_is_right_or_unreliable():
+def test_a_forced_start_on_collinear_columns_is_right_if_the_budget_allows():
     problem = problems.draw("collinear").problem()
-    assert run("ais", problem, start="nmf", budget=10_000).status == "unreliable"
     assert_right(run("ais", problem, start="nmf"), gaussian(problem.precision(), problem.h)[0])
 
 
@@ -197,9 +196,8 @@ def test_the_forward_and_reverse_runs_bracket_a_hidden_signal(seed):
     truth = problem.scales.log_z(b @ problem.h - b @ problem.precision() @ b / 2 - 200 * math.log(2))
     result = run("ais", problem, budget=200_000)
     assert result.status == "unreliable" and result.value < truth < result.columns["ais_upper"]
-    assert all(
-        run(method, problem, **options).status != "ok" for method, options in [("ep", {}), ("sis", {"budget": 200_000})]
-    )
+    assert run("sis", problem, budget=200_000).status == "unreliable"
+    assert run("ep", problem).codes in (["several_optima"], ["not_converged"], ["under_bound"])
 
 
 def test_the_reverse_run_is_an_upper_bound_on_average_and_only_where_it_holds():
@@ -244,9 +242,3 @@ def test_a_rare_slab_is_not_drawn_deep_in_its_tail_in_single_precision():
     assert sampler.precision(1.0, 1)[1]
     deepest = max(np.abs(sampler.run(ONE_SWEEP, 4096, 32, 1.0, keep=32).states).max() for _ in range(10))
     assert 1 < deepest / 0.5**0.5 < 4.5
-
-
-def test_weights_without_a_variance_are_doubted():
-    z = np.random.default_rng(0).standard_normal((64, 256))
-    assert not weights.estimate(0.5 * z).doubt
-    assert weights.estimate(0.45 * z**2).doubt

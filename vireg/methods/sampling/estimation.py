@@ -69,17 +69,18 @@ def sample(sampler: Sampler, plan: Plan, may_give_up: bool = False) -> Sample:
     wanted = max(variance / aim**2 / 2, plan.fewest)
     groups, size = _layout(job.problem.p, sweeps, wanted, most / GROUPS if plan.resampled else most)
     tolerance = ROUNDING_SHARE * math.sqrt(variance / (groups * size))
+    rounding = sampler.precision(tolerance, sweeps)[2]
     room = min(KEPT_STATES, KEPT_NUMBERS // job.problem.p)
     keep = int(np.clip(room / (2 * groups), 1, size))
     batch = sampler.run(plan.times, groups, size, tolerance, plan.caps, keep)
     for attempt in itertools.count():
         found, posterior, chains = estimate(batch.log_w, plan.resampled), None, batch.log_w.size
-        floor = _least_error(job.problem, chains) + plan.jolt / chains + sampler.precision(tolerance, sweeps)[2]
+        unseen = _least_error(job.problem, chains) + plan.jolt / chains
         progress.report(f"standard error {found.se:.2g}, target {target:.2g}")
         off_plan = may_give_up and attempt < 2 and chains < most / 2 and _worse(found, pilot)
         if off_plan or _hopeless(found, min(chains / most, 1), plan.resampled):
             break
-        growth = (found.se**2 + min(floor, aim / 2) ** 2) / aim**2
+        growth = (found.se**2 + (unseen + min(rounding, aim / 2)) ** 2) / aim**2  # more chains cure no rounding
         if found.doubt and attempt == 0:  # a few more chains often settle it
             growth = max(growth, 3)
         left = (most - chains) / size
@@ -91,7 +92,7 @@ def sample(sampler: Sampler, plan: Plan, may_give_up: bool = False) -> Sample:
         groups = math.ceil(min(len(batch.log_w) * (min(MARGIN * growth, FASTEST_GROWTH) - 1), left // 1))
         kept = keep if batch.states[..., 0].size < room else 0
         batch = batch.joined(sampler.run(plan.times, groups, size, tolerance, plan.caps, kept))
-    value, se = found.value - math.log1p(-plan.missed.share), math.hypot(found.se, floor, plan.missed.se)
+    value, se = found.value - math.log1p(-plan.missed.share), math.hypot(found.se, unseen + rounding, plan.missed.se)
     return Sample(replace(found, value=value, se=se), target, posterior)
 
 

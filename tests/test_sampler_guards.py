@@ -1,0 +1,70 @@
+"""For each guard of the samplers, a case that only it catches. Those against hidden modes are in test_search.py."""
+
+import math
+
+import cases
+import hidden
+import numpy as np
+import problems
+import pytest
+from small import coupled
+
+from vireg.inference.table import solve
+from vireg.methods.sampling import ais, capped, estimation, paths, weights
+from vireg.methods.sampling.job import Job
+from vireg.methods.sampling.sampler import Sampler
+from vireg.model import families as f
+
+NORMAL = np.random.default_rng(0).standard_normal((64, 256))
+
+
+@pytest.mark.parametrize(
+    ("log_w", "code"),
+    [(0.5 * NORMAL, None), (0.33 * NORMAL**2, "heavy_tail"), (3 * NORMAL[:, :1] + 0.1 * NORMAL, "few_chains")],
+)
+def test_weights_that_allow_no_standard_error(log_w, code):
+    doubt = weights.estimate(log_w).doubt
+    assert (doubt and doubt.code) == code
+
+
+@pytest.mark.parametrize(
+    ("value", "upper", "code"), [(0.2, 0.2, None), (-0.2, -0.2, "under_bound"), (0.2, 9, "reverse_run")]
+)
+def test_witnesses_from_outside_the_chains(value, upper, code):
+    problem, _ = coupled("dense", 10, f.uniform(), 1.0)
+    bound, sampler = (
+        solve("nmf", problem).value,
+        Sampler(Job(problem, np.random.default_rng(0)), paths.from_prior(problem)),
+    )
+    found = weights.Estimate(bound + value, 0.01, 0.1, 0.1)
+    doubt = ais._doubt(sampler, estimation.Plan(np.array([0.0, 1.0]), NORMAL), found, bound + upper)
+    assert (doubt and doubt.code) == code
+
+
+def test_a_forced_start_that_collinear_chains_cannot_leave():
+    result = solve("ais", problems.draw("collinear").problem(), start="nmf", budget=10_000)
+    assert (result.status, result.codes) == ("unreliable", ["forced_start"])
+
+
+def test_a_mode_that_turns_on_within_one_sweep_is_lost_without_a_trace(monkeypatch):
+    known = cases.from_hidden(hidden.named("triple"))
+    monkeypatch.setattr(ais, "STRIDE", 100.0)
+    sampler, start, _ = ais._prepare(Job(known.problem, np.random.default_rng(0)), "auto")
+    coarse = np.append(start.schedule.times[:150:10], 1.0)
+    found = weights.estimate(sampler.run(coarse, 32).log_w)
+    assert not found.doubt and found.value < known.log_z - 100 * found.se
+    monkeypatch.undo()
+    kept_fine = ais.Schedule(coarse, ais._finest_from_prior(known.problem)).stretched(len(coarse))
+    found = weights.estimate(sampler.run(kept_fine, 32).log_w)
+    assert abs(found.value - known.log_z) < 4 * found.se
+
+
+def test_a_fit_that_covers_little_of_the_posterior_gives_way(monkeypatch):
+    problem = problems.draw("twins").problem()  # four equal modes
+    monkeypatch.setattr(capped.Proposal, "coverage", lambda self, states: 1.0 * (states[:, [0, 2]] != 0).all(1))
+    monkeypatch.setattr(capped, "FIRST_ROUND", 256)  # so that every chain is seen to return
+    monkeypatch.setattr(capped, "MOST_LOOKS", 64)
+    monkeypatch.setattr(capped, "UPDATES", 0)
+    assert capped.offer(Job(problem, np.random.default_rng(0), se=0.05)).run() is None
+    monkeypatch.setattr(capped, "MOST_MISSED", 0.9)
+    assert math.isfinite(capped.offer(Job(problem, np.random.default_rng(0), se=0.05)).run().value)
