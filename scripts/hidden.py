@@ -90,6 +90,12 @@ def named(name: str, seed: int = 0) -> Hidden:
     return in_blocks(name, np.random.default_rng(first + seed), 2000, *shape)
 
 
+def twins(seed: int = 0) -> Hidden:
+    """Ten effects, each on either of two all but equal columns: 1,024 modes."""
+    blocks, beta = [group(2, 0.99999)] * 10, np.tile([1.0, 0.0], 10)
+    return in_blocks("twins", np.random.default_rng(seed), 1000, 200, blocks, beta, sparse(0.05))
+
+
 def _prior(rng: np.random.Generator, inclusion: float) -> tuple[str, Parts]:
     rest = 1 - inclusion
     kinds = {

@@ -23,7 +23,8 @@ from threadpoolctl import threadpool_limits
 
 import vireg
 from vireg.inference.table import solve
-from vireg.methods.sampling import ais
+from vireg.methods.sampling import paths
+from vireg.methods.sampling.job import Job
 from vireg.methods.sampling.sampler import Sampler
 from vireg.model import designs as d
 from vireg.model import families as f
@@ -66,7 +67,7 @@ def sweeps(rng: np.random.Generator) -> Rows:
     floor = seconds(lambda: matrix @ state, 10)
     for name, prior in PRIORS.items():
         problem = draw(prior, 1000, 4000, rng, 0.25)
-        one, two = (Sampler(problem, ais._from_mean_field(problem), rng, threads, 0) for threads in (1, 2))
+        one, two = (Sampler(Job(problem, rng, threads), paths.from_mean_field(problem)) for threads in (1, 2))
         single, double, both = (
             seconds(lambda s=sampler, t=tolerance: s.run(times, 32, tolerance=t)) / 9.5  # the first is half a sweep
             for sampler, tolerance in ((one, 0.01), (one, 0.0), (two, 0.01))
@@ -174,17 +175,17 @@ def commands(rng: np.random.Generator) -> Rows:
 
 
 def scale(rng: np.random.Generator) -> Rows:
-    yield ["`vireg run`, uniform prior", "`ais`", "wall time", "peak memory"]
+    yield ["`vireg run`, uniform prior", "`auto`", "wall time", "peak memory"]
     for setting in [
         "design: spiked, p: 1000, n: p^1.5",
         *(f"design: anova, p: {p}" for p in (10**5, 10**6)),
-        *(f"design: bernoulli, p: {p}, n: {100 * p}, ais: {{se: 0.5}}" for p in (10**4, 10**5)),
+        *(f"design: bernoulli, p: {p}, n: {100 * p}, auto: {{se: 0.5}}" for p in (10**4, 10**5)),
         *(f"design: gaussian, p: {p}, n: 1e12" for p in (200, 2000)),
     ]:
         with tempfile.TemporaryDirectory() as name:
             Path(name, "c.yaml").write_text(f"{{{setting}, prior: uniform, seed: {rng.integers(2**32)}}}", "utf-8")
             spent, gigabytes, _ = command(Path(name), "-m", "vireg", "run", "c.yaml")
-            status = vireg.load(Path(name, "c.h5"))["ais_status"][0]
+            status = "{auto_status}, by {auto_route}".format(**vireg.load(Path(name, "c.h5")).iloc[0])
             yield [f"`{setting}`", status, f"{spent:.1f} s", f"{gigabytes:.2f} GB"]
 
 

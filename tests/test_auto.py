@@ -1,6 +1,7 @@
 """The choice of a route, and what every route must give."""
 
 import cases
+import hidden
 import numpy as np
 import problems
 import pytest
@@ -114,3 +115,10 @@ def test_many_unlike_supports_that_fit_are_not_left_to_the_beam(index):
     known = cases.hostile(index)
     result = solve("auto", known.problem, route="sampled", se=0.02)
     assert route(result) != "beam" and abs(result.value - known.log_z) < 4 * result.se
+
+
+def test_ten_blocks_of_twin_columns():
+    known = cases.from_hidden(hidden.twins())
+    result = solve("auto", known.problem)
+    assert (result.status, route(result)) == ("ok", "beam") and abs(result.value - known.log_z) < 4 * result.se
+    assert result.coefficients["inclusion"] == pytest.approx(known.inclusion, abs=0.03)
