@@ -24,7 +24,7 @@ from vireg.model.problem import Problem
 from vireg.study import config as configs
 from vireg.study import store
 from vireg.study.compute.run import compute, draw
-from vireg.study.config import binomial, plugins, schema, settings
+from vireg.study.config import binomial, building, plugins, schema
 from vireg.study.config.fits import fit_paths, read_fit
 from vireg.study.data import Observed, prepare
 from vireg.study.records import Run
@@ -88,7 +88,7 @@ def problem(
         observed = prepare(x, y, standardize=standardize, **keys)
         chosen, config = config.family == schema.BY_RESPONSE, config.given(observed.binary is not None)
         observed = binomial.as_binomial(observed, chosen) if config.family == BINOMIAL else observed
-        setting = settings.observed_setting(config, observed, bool(standardize), has_truth=truth is not None)
+        setting = building.observed_setting(config, observed, bool(standardize), has_truth=truth is not None)
     known = None if truth is None else _truth(truth, observed)
     return AccountedProblem(setting, observed.data, known, account=_account(observed), units=observed.training.scales)
 
@@ -109,7 +109,7 @@ def problem_from_config(config: Config, replicate: int = 0, overrides: Sequence[
     with _naming_the_key("replicate"):
         replicate = fields.whole(replicate, low=0)
     first = plan(config, [*overrides, "methods=nmf", "replicates=1"])[0]
-    drawn = draw(settings.build_setting(first.config, first.inputs), first, replicate)
+    drawn = draw(building.build_setting(first.config, first.inputs), first, replicate)
     units = first.inputs["data"].training.scales if "data" in first.inputs else 1.0
     return AccountedProblem(drawn.setting, drawn.data, drawn.truth, account=account([first]), units=units)
 

@@ -37,6 +37,7 @@ def ascend(
     order: Array | None = None,
     coupling: Coupling | None = None,
     rounds: int = ROUNDS,
+    tolerance: float = TOLERANCE,
 ) -> Optimum:
     """Climb from the means `start`, by default the prior's."""
     p, h, d, coupling = problem.p, problem.h, problem.d, coupling or problem.given_coupling
@@ -47,10 +48,10 @@ def ascend(
         tables = problem.prior.resolved(d, np.array([theta, d * u])).tables  # a start may lie far from h/d
         sums = u @ rows.right if rows.right.size and u.any() else np.zeros(rows.right.shape[1])
         for count in range(PASSES):
-            if coordinate_ascent(*tables, factors, rows, h, d, order, theta, u, sums) <= TOLERANCE * p and count:
+            if coordinate_ascent(*tables, factors, rows, h, d, order, theta, u, sums) <= tolerance * p and count:
                 break
         here, field = _evaluate(problem, coupling, theta)
-        if (field - theta) @ (problem.tilt(field, d).mean - here.mean) <= TOLERANCE * p:
+        if (field - theta) @ (problem.tilt(field, d).mean - here.mean) <= tolerance * p:
             return replace(here, converged=True)
         here = _newton_step(problem, coupling, here, field)
         theta, u = here.theta.copy(), here.mean.copy()

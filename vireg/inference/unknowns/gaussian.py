@@ -10,13 +10,14 @@ out of its own term, so it holds for atoms and ends that move with η. Over mean
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vireg.inference.unknowns.surface import Height, Slope, Surface, evidence, place
 from vireg.methods.approximate.nmf import mean_field
-from vireg.methods.ascent import Optimum, ascend
+from vireg.methods.ascent import TOLERANCE, Optimum, ascend
 from vireg.methods.exact import EXACT
 from vireg.methods.method import Method
 from vireg.methods.resampling import white_noise
@@ -30,6 +31,7 @@ from vireg.model.hyperpriors import Reciprocal
 from vireg.model.problem import Problem
 from vireg.model.sparse import log_likelihood
 
+LATTICE_TOLERANCE = 1e-9  # nats a coordinate, for an ascent whose gradient no fit rests on
 BETTER = 1e-3  # nats by which a search must beat the optimum that was followed
 
 
@@ -64,7 +66,19 @@ class MeanFieldSurface(Surface):
             distances = ((self.points - z) ** 2).sum(1)
             nearest = np.argmax(distances <= 1.001 * distances.min())  # on a lattice, rounding must not settle ties
             start = self.optimum(self.points[nearest]).mean
-        return self._keep(z, fixed, ascend(fixed, start, coupling=fixed.coupling))
+        return self._keep(z, fixed, self._ascended(fixed, start))
+
+    def _ascended(self, fixed: Problem, start: Array | None) -> Optimum:
+        """In units of β in which J is that of one σ², so that XᵀX is not copied for each. A curve's rules would be."""
+        tolerance = TOLERANCE if self.fitted else LATTICE_TOLERANCE
+        if fixed.prior.curves:
+            return ascend(fixed, start, coupling=fixed.coupling, tolerance=tolerance)
+        usual = _at_usual_noise(self.problem)
+        factor, data = math.sqrt(usual.sigma2 / fixed.sigma2), fixed.data
+        setting = replace(fixed.setting, prior=fixed.prior.scaled(factor), sigma2=usual.sigma2)
+        scaled = Problem(setting, replace(data, xty=factor * data.xty))
+        best = ascend(scaled, None if start is None else factor * start, coupling=usual.coupling, tolerance=tolerance)
+        return replace(best, theta=best.theta * factor, mean=best.mean / factor, variance=best.variance / factor**2)
 
     def _keep(self, z: Array, fixed: Problem, optimum: Optimum) -> Height:
         if not math.isfinite(optimum.value):
@@ -102,6 +116,11 @@ class MeanFieldSurface(Surface):
         fixed = self.at(z)
         statistics, coefficients = tilted_summary(fixed, optimum.theta, fixed.d)
         return Result("ok", optimum.value, statistics=statistics, coefficients=coefficients)
+
+
+@shared
+def _at_usual_noise(problem: Problem) -> Problem:
+    return problem.varied()
 
 
 class Spectrum(NamedTuple):

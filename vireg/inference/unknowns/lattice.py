@@ -33,6 +33,7 @@ class Accuracy(NamedTuple):
     step: float  # in standard deviations
     tolerance: float  # nats, for the truncation and for the step each
     most: int  # nodes
+    patience: float = 1.0  # the multiple of the tolerance at which a step is halved, which doubles the nodes
 
 
 class Frame(NamedTuple):
@@ -119,7 +120,8 @@ def integrate(surface: Surface, frame: Frame, accuracy: Accuracy, seeds: Sequenc
         flood = _Flood(surface, frame)
         flood.fill(accuracy, seeds)
         integral, errors = flood.integral()
-        if errors.max() <= accuracy.tolerance or 2 * len(flood.heights) > accuracy.most or integral.doubtful > 0.1:
+        fine = errors.max() <= accuracy.patience * accuracy.tolerance
+        if fine or 2 * len(flood.heights) > accuracy.most or integral.doubtful > 0.1:
             return integral
         steps = frame.steps.copy()
         steps[errors.argmax()] /= 2

@@ -17,7 +17,7 @@ from vireg.model.arrays import Array
 
 FINE = Accuracy(step=1.0, tolerance=1e-5, most=20_000)
 MEDIUM = Accuracy(step=1.2, tolerance=3e-4, most=3000)
-COARSE = Accuracy(step=1.45, tolerance=1e-2, most=500)
+COARSE = Accuracy(step=1.45, tolerance=1e-2, most=500, patience=3.0)
 FITTED = 1e-8  # nats: the tolerance of an ascent on exact values
 MOST_DOUBT = 0.05  # the share of the mass that may rest on points without a sound value
 EXACT_ENOUGH = 1e-3  # nats

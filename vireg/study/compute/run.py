@@ -18,7 +18,8 @@ from vireg.methods.apply import crashed
 from vireg.methods.result import Result
 from vireg.model.problem import Problem, Setting
 from vireg.study.config import plugins
-from vireg.study.config.settings import build_setting, digest, shape
+from vireg.study.config.building import build_setting
+from vireg.study.config.keys import digest, shape
 from vireg.study.records import Outcome, Run
 
 

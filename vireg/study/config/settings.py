@@ -1,42 +1,33 @@
-"""From one setting's keys to its runs: the checks that join sections, the defaults, the files, and the keys of records.
-
-A run's key is a hash of everything that defines its problem, with files taken by their contents. A task's key is a
-hash of everything that defines a method's answer to it. So a record that is found under both is never stale.
-"""
+"""From one setting's keys to its runs: the checks that join sections, the defaults and the files."""
 
 import hashlib
-import json
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from vireg.errors import InputError
-from vireg.inference.table import METHODS, revisions
-from vireg.inference.unknowns import REVISION as UNKNOWNS_REVISION
-from vireg.methods.method import on_sphere
-from vireg.model.arrays import Array
-from vireg.model.outcomes import BINOMIAL, GAUSSIAN
+from vireg.inference.table import METHODS
+from vireg.model.outcomes import BINOMIAL
 from vireg.model.outside import OutsideFit
 from vireg.model.priors import Prior
 from vireg.model.problem import Setting
 from vireg.model.unknowns import Units
 from vireg.study.config import binomial, plugins
+from vireg.study.config.building import build_design, noise, setting_of, weighted
 from vireg.study.config.degenerate import check_noise
-from vireg.study.config.designs import LINE, DesignSection, Size
-from vireg.study.config.fits import contents, fit_paths, read_fit
-from vireg.study.config.models import Model, build_model, build_signal, evaluate
-from vireg.study.config.priors import PriorSection, spell, uses_noise
+from vireg.study.config.designs import DesignSection, Size
+from vireg.study.config.fits import fit_paths, read_fit
+from vireg.study.config.keys import digest, make_task, options_of, response_of, shape
+from vireg.study.config.models import Model, build_model
+from vireg.study.config.priors import spell, uses_noise
 from vireg.study.config.schema import BY_RESPONSE, Config
+from vireg.study.config.statistics import check_statistics
 from vireg.study.data import DataSource, Observed, check_summary, read_matrix, residual_variance
 from vireg.study.memory import footprint, require_memory
-from vireg.study.records import Run, Task
-from vireg.study.syntax.document import Key
-from vireg.study.syntax.fields import MAX_COUNT, Refusal, dump, path_of
+from vireg.study.records import Run
+from vireg.study.syntax.fields import MAX_COUNT, Refusal, blame, dump
 from vireg.study.syntax.formulas import Expression
 
 DEFAULT_METHODS, SPHERE_METHODS = ("nmf", "auto"), ("nmf", "tap", "auto")
@@ -70,7 +61,7 @@ class Planner:
         if own := [part.fingerprint for part in parts if part.kind == "design"]:  # its code counts as a file's contents
             filled |= {"digest": digest(own, dump(config)["design"])[:16]}
         full = dump(config) | filled | {"methods": list(methods)}
-        setting = _weighted(_setting(config, full), inputs.get("data"))
+        setting = weighted(setting_of(config, full), inputs.get("data"))
         if setting.unknowns:
             full["unknowns"] = {"keys": setting.unknowns.keys, "kind": setting.unknowns.kind}
         memory, work = self._cost(config, setting, methods, data_bytes, entries)
@@ -78,7 +69,7 @@ class Planner:
         tasks = tuple(make_task(config, method, setting, self._fits(config, method, inputs)) for method in methods)
         # `residual` stands for itself, since its last digits may differ between machines.
         sigma2 = config.sigma2 if config.sigma2 == "residual" else full["sigma2"]
-        problem = digest(shape(full), full["prior"], sigma2, response := _response(full, config))
+        problem = digest(shape(full), full["prior"], sigma2, response := response_of(full, config))
         for replicate in range(config.replicates):
             y = inputs["data"].response_digest if config.data else digest(*response, replicate)
             yield Run(digest(problem, replicate), full, replicate, tasks, swept, inputs, y, memory, work, parts)
@@ -155,7 +146,7 @@ class Planner:
 
     def _fits(self, config: Config, method: str, inputs: dict[str, Any]) -> dict[str, OutsideFit]:
         fits = {}
-        for key, path in fit_paths(method, _options(config, method)).items():
+        for key, path in fit_paths(method, options_of(config, method)).items():
             if not config.data:
                 raise Refusal("judges a fit to your own data, so it needs `data`.", (method,))
             if (asked := (path, inputs["data"].digest)) not in self.fits:
@@ -194,13 +185,6 @@ class Planner:
         return memory, work + products * (entries + 100.0 * p) + entries**1.5
 
 
-def noise(config: Config, p: int, n: int) -> Any:
-    """`sigma2`, with a formula worked out."""
-    if isinstance(config.sigma2, Expression):
-        return evaluate(config.sigma2, ("sigma2",), p, n)
-    return config.sigma2 or 1.0
-
-
 def _spelled(config: Config, sigma2: Any) -> Any:
     return None if config.family == BINOMIAL else spell(sigma2)
 
@@ -229,112 +213,9 @@ def default_methods(config: Config) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*usual, *(name for name in METHODS if name in config.model_fields_set)]))
 
 
-def _options(config: Config, method: str) -> dict[str, Any]:
-    return getattr(config, method).model_dump(exclude_defaults=True) if METHODS[method].options else {}
-
-
 def _given_fits(config: Config) -> list[str]:
     """The methods that were given a fit to judge, which are run whatever `methods` says."""
-    return [method for method in METHODS if fit_paths(method, _options(config, method))]
-
-
-def make_task(config: Config, method: str, setting: Setting, fits: dict[str, OutsideFit]) -> Task:
-    options = _options(config, method)
-    statistics = {name: formula.text for name, formula in config.statistics.items()}
-    revision = [revisions(method), UNKNOWNS_REVISION, revisions("nmf")] if setting.unknowns else revisions(method)
-    key = digest(method, revision, options, statistics, *contents(fits))
-    return Task(key, method, options, METHODS[method].role, fits)
-
-
-def digest(*parts: Any) -> str:
-    """128 bits, as text, that are the same on every machine."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def shape(full: dict[str, Any]) -> list[Any]:
-    """What fixes a setting's random numbers: neither the prior, the signal nor σ², and no file's name or contents."""
-    design = {key: value for key, value in full.get("design", {}).items() if key not in ("path", "covariance")}
-    return [full["seed"], design, full["p"], full["n"]]
-
-
-def _response(full: dict[str, Any], config: Config) -> list[Any]:
-    """What fixes y, with the replicate."""
-    signal = full.get("signal")
-    if signal == "prior":
-        signal = [full["prior"], full["sigma2"]] if uses_noise(config.prior) else full["prior"]
-    noise = [BINOMIAL, full.get("true_intercept")] if config.family == BINOMIAL else full.get("true_sigma2")
-    return [shape(full), full.get("digest"), signal, noise]
-
-
-def build_design(section: DesignSection, inputs: dict[str, Any], size: Size) -> Any:
-    """A design from a file travels with its runs, so that its matrix is checked and factored once."""
-    return inputs["design"] if inputs else section.build(size)
-
-
-def build_setting(full: dict[str, Any], inputs: dict[str, Any]) -> Setting:
-    """The model that a run's `config` and `inputs` describe."""
-    config = Config.model_validate(
-        {
-            key: value
-            for key, value in full.items()
-            if key in Config.model_fields and key != "data" and value is not None
-        }
-    )
-    design = build_design(config.design, inputs, Size(full["p"], full["n"])) if config.design else None
-    return _weighted(_setting(config, full, design), inputs.get("data"))
-
-
-def _weighted(setting: Setting, observed: Observed | None) -> Setting:
-    if observed is None or observed.shifts is None:
-        return setting
-    if on_sphere(setting) or not 0 < setting.prior.spike < 1:
-        message = "needs a prior under which a coefficient may or may not be 0, such as `sparse` or `spike_slab`."
-        raise Refusal(message, ("data", "inclusion_weights"))
-    return replace(setting, shifts=observed.shifts)
-
-
-def _setting(config: Config, full: dict[str, Any], design: Any = None) -> Setting:
-    p, n, signal = full["p"], full["n"], config.signal
-    sigma2 = float(full["sigma2"]) if isinstance(full["sigma2"], int | float) else config.sigma2 or 1.0
-    standardized = full.get("data", {}).get("standardize", False)
-    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, n, standardized, config.family)
-    if isinstance(signal, PriorSection):
-        signal = build_signal(signal, full.get("true_sigma2", 1.0), p, n)
-    signal, statistics = None if signal == "prior" else signal, dict(config.statistics)
-    return Setting(
-        prior, sigma2, p, n, design, signal, full.get("true_sigma2"), statistics, unknowns=unknowns, **_family(config)
-    )
-
-
-def _family(config: Config) -> dict[str, Any]:
-    return {"family": config.family or GAUSSIAN, "true_intercept": config.true_intercept}
-
-
-def observed_setting(config: Config, observed: Observed, standardized: bool, has_truth: bool = False) -> Setting:
-    """The model for data that came from memory."""
-    data, p = observed.data, len(observed.data.xty)
-    sigma2 = residual_variance(observed) if config.sigma2 == "residual" else noise(config, p, data.n)
-    prior, sigma2, unknowns = build_model(config.prior, sigma2, p, int(data.n), standardized, config.family)
-    if unknowns:
-        check_noise(unknowns, p, data.n, data)
-    setting = Setting(
-        prior, sigma2, p, data.n, statistics=dict(config.statistics), unknowns=unknowns, **_family(config)
-    )
-    check_statistics(setting, observed=not has_truth)
-    return _weighted(setting, observed)
-
-
-@contextmanager
-def blame(*section: str) -> Iterator[None]:
-    """Give a lower layer's InputError its place in the config."""
-    try:
-        yield
-    except Refusal:
-        raise
-    except InputError as error:
-        key: Key = path_of(error)
-        outside = key[:1] in (("p",), ("n",), ("sigma2",), section[:1])
-        raise Refusal(str(error), key if outside else (*section, *key)[:2]) from None
+    return [method for method in METHODS if fit_paths(method, options_of(config, method))]
 
 
 def _rows(n: Expression | None, p: int | None) -> int | None:
@@ -351,29 +232,3 @@ def _rows(n: Expression | None, p: int | None) -> int | None:
 def _check_signal(signal: Expression, p: int) -> None:
     with blame("signal"):
         signal.check_finite(np.arange(1, p + 1) / p)
-
-
-def check_statistics(setting: Setting, observed: bool) -> None:
-    for name, statistic in setting.statistics.items():
-        if observed and "b0" in cast(Expression, statistic).used:
-            raise Refusal("uses b0, the true coefficient, which observed data do not have.", ("statistics", name))
-        _check_statistic(name, statistic, setting.prior, setting.signal)
-
-
-@lru_cache(maxsize=1024)
-def _check_statistic(name: str, statistic: Expression, prior: Any, signal: Any) -> None:
-    x = LINE[::1050]
-    b = _support(prior)
-    b0 = b if signal is None else signal(x) if isinstance(signal, Expression) else _support(signal)
-    with blame("statistics", name):
-        statistic.check_finite(b, b0, x)
-
-
-def _support(prior: Any) -> Array:
-    """Some values that a prior can take: its atoms, and draws, ends and 0 of the rest."""
-    points = list(prior.draw(np.random.default_rng(0), 40))
-    if isinstance(prior, Prior):
-        points += prior.values[:40]
-        for part in prior.pieces + prior.curves:
-            points += [b for b in (part.low, 0.0, part.high) if np.isfinite(b) and part.low <= b <= part.high]
-    return np.unique(points)

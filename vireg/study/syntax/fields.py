@@ -5,7 +5,8 @@ the same run.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
@@ -77,6 +78,19 @@ def path_of(error: InputError) -> Key:
     if isinstance(error, Refusal):
         return error.path
     return tuple(error.key.split(".")) if error.key else ()
+
+
+@contextmanager
+def blame(*section: str) -> Iterator[None]:
+    """Give a lower layer's InputError its place in the config."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except InputError as error:
+        key: Key = path_of(error)
+        outside = key[:1] in (("p",), ("n",), ("sigma2",), section[:1])
+        raise Refusal(str(error), key if outside else (*section, *key)[:2]) from None
 
 
 def show(value: Any) -> str:
