@@ -11,7 +11,7 @@ out of its own term, so it holds for atoms and ends that move with η. Over mean
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import numpy as np
 
@@ -23,10 +23,10 @@ from vireg.methods.method import Method
 from vireg.methods.resampling import white_noise
 from vireg.methods.result import Draws, Result
 from vireg.methods.shared import shared
+from vireg.methods.spectrum import thin_spectrum
 from vireg.methods.summaries import tilted_summary
+from vireg.methods.units import in_standard_units
 from vireg.model.arrays import Array
-from vireg.model.couplings import Factored
-from vireg.model.data import Data
 from vireg.model.hyperpriors import Reciprocal
 from vireg.model.problem import Problem
 from vireg.model.sparse import log_likelihood
@@ -101,10 +101,11 @@ class MeanFieldSurface(Surface):
     def searched(self, z: Array) -> "MeanFieldSurface | None":
         """A surface that follows a better optimum, if the full search finds one at z."""
         self.checked = self.at(z)
-        best = mean_field(self.checked)
+        standard, unit = in_standard_units(self.checked)  # as `nmf` will see it, so that the two share the search
+        best = mean_field(cast(Problem, standard))
         if best.value < self.optima[place(z)].value + BETTER:
             return None
-        return MeanFieldSurface(self.method, self.problem, best.mean)
+        return MeanFieldSurface(self.method, self.problem, unit * best.mean)
 
     def slope(self, z: Array, axes: Sequence[int]) -> Slope:
         optimum = self.optima[place(z)]
@@ -123,40 +124,21 @@ def _at_usual_noise(problem: Problem) -> Problem:
     return problem.varied()
 
 
-class Spectrum(NamedTuple):
-    """Of XᵀX, less any null space that a short X makes plain."""
-
-    values: Array
-    vectors: Array
-    xty: Array  # in that basis
-    ones: Array
-
-
-@shared
-def spectrum(data: Data) -> Spectrum:
-    if isinstance(data.gram, Factored) and data.gram.left.shape[1] < data.gram.p:
-        values, rows = np.linalg.eigh(data.gram.left.T @ data.gram.left)
-        real = values > 1e-12 * values.max()
-        values, vectors = values[real], data.gram.left @ (rows[:, real] / np.sqrt(values[real]))
-    else:
-        values, vectors = np.linalg.eigh(data.gram.dense() + np.diag(data.diagonal))
-    values = np.where(values > 1e-14 * values.max(initial=0), values, 0.0)
-    return Spectrum(values, vectors, data.xty @ vectors * (values > 0), vectors.sum(0))
-
-
 class NormalSurface(Surface):
     """The exact evidence of a normal prior, at a cost of O(p) a point. Another prior is taken by its two moments."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(EXACT, problem)
-        self.spectrum = spectrum(problem.data)
+        self.spectrum = thin_spectrum(problem.data)
+        self.ones = self.spectrum.rotated(np.ones(problem.p))
 
     def _moments(self, z: Array) -> tuple[float, float, float]:
         prior, sigma2 = self.unknowns.member(self.values(z), self.problem.data)
         return prior.mean, max(prior.variance, 1e-300), sigma2
 
     def measure(self, z: Array, share: float) -> Height:
-        (mean, variance, sigma2), (values, _, xty, ones) = self._moments(z), self.spectrum
+        mean, variance, sigma2 = self._moments(z)
+        values, xty, ones = self.spectrum.values, self.spectrum.xty, self.ones
         data, pull = self.problem.data, xty - mean * values * ones
         explained = mean * ones @ (xty + pull) + pull @ (pull * variance / (sigma2 + variance * values))
         log_integral = (explained / sigma2 - np.log1p(variance / sigma2 * values).sum()) / 2
@@ -165,7 +147,8 @@ class NormalSurface(Surface):
 
     def _posterior(self, z: Array) -> tuple[Array, Array, float]:
         """Its mean, its variance along each eigenvector, and that in the rest of the space."""
-        (mean, variance, sigma2), (values, vectors, xty, ones) = self._moments(z), self.spectrum
+        mean, variance, sigma2 = self._moments(z)
+        values, vectors, xty, ones = self.spectrum.values, self.spectrum.vectors, self.spectrum.xty, self.ones
         variances = variance * sigma2 / (sigma2 + variance * values)
         rest = variance if len(values) < len(vectors) else 0.0
         return mean + vectors @ (variances * (xty - mean * values * ones) / sigma2), variances, rest

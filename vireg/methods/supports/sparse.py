@@ -17,7 +17,7 @@ import numpy as np
 from vireg import progress
 from vireg.methods.result import SOUND, Note, Result
 from vireg.methods.search import modes
-from vireg.methods.shared import shared
+from vireg.methods.spectrum import thin_spectrum
 from vireg.methods.supports.beam import DENSE, FOLDS, LARGEST_ERROR, LARGEST_SUPPORT, sound
 from vireg.methods.supports.chains import Chain, Chains, TooLarge, are_stuck, frequencies
 from vireg.methods.supports.exchanges import Scale, differences, log_weights, moves
@@ -26,7 +26,6 @@ from vireg.methods.supports.roaming import Model, Posterior, Sample, pseudo_valu
 from vireg.methods.supports.space import Space, new_stream, stacked
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Factored
-from vireg.model.data import Data
 from vireg.model.families import normal, spike_slab
 from vireg.model.problem import Problem
 from vireg.model.sparse import Sparse
@@ -223,19 +222,9 @@ class _Route:
         log_odds = np.arange(-8, 12, 0.1)  # of the explained share
         log_density = -np.logaddexp(0, log_odds) - np.logaddexp(0, -log_odds) + math.log(0.1)
         ridges = model.prior.total_variance(model.data) * np.exp(-log_odds)
-        full = np.logaddexp.reduce(model.log_likelihoods(*_spectrum(model.data), ridges) + log_density)
+        spectrum = thin_spectrum(model.data)
+        full = np.logaddexp.reduce(model.log_likelihoods(spectrum.values, spectrum.xty, ridges) + log_density)
         share = math.exp(min(full - log_evidence, 30)) * model.prior.chance_above(largest)
         if share > DENSE_SHARE * self.aim and p > LARGEST_WHOLE:
             raise TooLarge
         return share
-
-
-@shared
-def _spectrum(data: Data) -> tuple[Array, Array]:
-    """The eigenvalues of XᵀX, less any that a short X makes 0, and Xᵀy in their basis."""
-    if not (isinstance(data.gram, Factored) and data.gram.left.shape[1] < data.gram.p):
-        values, vectors = np.linalg.eigh(data.gram.dense() + np.diag(data.diagonal))
-        return values, data.xty @ vectors
-    values, vectors = np.linalg.eigh(data.gram.left.T @ data.gram.left)
-    real = values > 1e-12 * values.max()
-    return values[real], (data.xty @ data.gram.left @ vectors)[real] / np.sqrt(values[real])
