@@ -79,8 +79,8 @@ def test_rounded_and_singular_ld_is_shrunk_only_as_far_as_it_needs(read, n, deci
 
 
 def test_a_panel_is_shrunk_by_its_size(read):
-    _, _, assoc = study(2000, 300)
-    panel = genotypes(500, 300, 5).corr()
+    _, _, assoc = study(2000, 90)
+    panel = genotypes(500, 90, 5).corr()
     observed = read(assoc, panel, n=2000, ld_n=500)
     assert "Shrank the correlations by 0.025, to allow for a panel of 500 other people." in observed.account
     assert observed.data.gram.dense()[0, 1] == pytest.approx(2000 * (1 - 0.025) * panel.iloc[0, 1])
@@ -102,7 +102,7 @@ def test_a_small_panel_still_gives_a_proper_regression_with_the_same_likelihood(
     data = read(assoc, genotypes(100, 300, 5).corr(), n=200, ld_n=100).data
     np.testing.assert_allclose(data.xty, 200 * assoc.Z / np.sqrt(assoc.Z**2 + 198))
     explained = data.xty @ np.linalg.solve(data.gram.dense() + np.diag(data.diagonal), data.xty)
-    assert explained > 200 and explained == pytest.approx(data.yty / 2, abs=1) and data.n == data.yty - 1
+    assert explained > 200 and explained == pytest.approx(data.yty / 10, abs=1) and data.n == data.yty - 1
 
 
 def test_an_ld_table_with_a_column_of_names_anywhere_and_its_rows_in_any_order(read, keys, tmp_path):
@@ -125,6 +125,18 @@ def test_a_small_flipped_score_is_not_shrunk_away_in_silence(read):
     x, assoc = x.assign(twin=x[assoc.SNP[at]]), pd.concat([assoc, assoc.loc[[at]].assign(SNP="twin", Z=-assoc.Z[at])])
     warnings = [line for line in read(assoc, x.corr()).account if line.startswith("Warning")]
     assert "twin" in warnings[0] or assoc.SNP.iloc[at] in warnings[0]
+
+
+def test_a_panel_that_fits_badly_is_shrunk_further_but_not_for_a_real_pair(read):
+    def share(assoc, panel):
+        return 1 - read(assoc, panel.corr(), n=2000, ld_n=2000).data.gram.dense()[0, 1] / 2000 / panel.corr().iloc[0, 1]
+
+    x, _, assoc = study(2000, 300)
+    pair = assoc.assign(Z=assoc.Z + 40 * (x.corr().rs20 - x.corr().rs21).to_numpy())
+    assert share(pair, x) == pytest.approx(0.01)
+    assert share(assoc.assign(Z=assoc.Z + 0.5 * np.random.default_rng(0).standard_normal(300)), x) == pytest.approx(
+        0.04
+    )
 
 
 def test_variants_without_a_score_or_correlations(read):

@@ -55,6 +55,18 @@ def explained(xtx: Array, xty: Array) -> float:
     return float(np.sum(linalg.solve_triangular(root, xty, lower=True, check_finite=False) ** 2))
 
 
+def surprises(r: Array, z: Array) -> tuple[float, Array] | None:
+    """Under z ~ N(0, R): zᵀR⁻¹z, and each z-score standardized given the others. None unless R is definite."""
+    from scipy.linalg import lapack
+
+    root, failed = lapack.dpotrf(r.T, lower=True, overwrite_a=True)
+    if failed:
+        return None
+    inverse = lapack.dtrtri(root, lower=True, overwrite_c=True)[0]
+    white = inverse @ z
+    return float(white @ white), white @ inverse / np.sqrt(np.einsum("ij,ij->j", inverse, inverse))
+
+
 def _definite(xtx: Array, slack: Array, account: list[str]) -> tuple[Array, Array]:
     """XᵀX, with its correlations shrunk as far as their rounding needs, and the slack that its diagonal still needs."""
     diagonal, least = np.diag(xtx.diagonal()), RELATIVE_ROUNDING * np.sqrt(len(xtx))

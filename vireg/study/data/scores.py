@@ -40,8 +40,9 @@ MATRICES = 4  # of p × p, that are held at once
 # proportions, the z-scores were likeliest under their true effects at 2 to 20, and from 10 on no allele seemed flipped.
 PANEL_PEOPLE = 10
 PANEL_Z = 2  # a panel's own errors make smaller z-scores look flipped
+RAISES, MANY, CLIP = (1, 2, 4), 100, 3.0  # factors on s; the columns that it takes to judge s; a cap on each one's say
 MOST_SHRINKAGE = 0.5
-MOST_EXPLAINED = 0.5  # of yᵀy, once rows of noise are added
+MOST_EXPLAINED = 0.1  # of yᵀy, once rows of noise are added
 
 
 class Variants(NamedTuple):
@@ -237,10 +238,7 @@ def _least_shrinkage(ld: Array, r: Array) -> tuple[float, float] | None:
 
 
 def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list[str]) -> Data:
-    share = min(PANEL_PEOPLE * (1 / n + 1 / panel), MOST_SHRINKAGE)
-    while np.isinf(explained := statistics.explained(_shrunk(ld, share), _correlations(variants.z, n))):
-        if (share := 2 * share) > MOST_SHRINKAGE:
-            raise InputError("these are far from the correlations of any data. Compute all from the same people.", "ld")
+    share, explained = _panel_shrinkage(ld, _correlations(variants.z, n), n, panel)
     account.append(f"Shrank the correlations by {share:.2g}, to allow for a panel of {panel:,} other people.")
     data = _regression(variants, ld, share, n)
     account += statistics.flip_warnings(data, noise=1.0, least_z=PANEL_Z)
@@ -248,6 +246,23 @@ def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list
         return data
     account.append(f"The panel's correlations cannot show σ², so {rows - n:,} rows of pure noise hold it near 1.")
     return replace(data, n=rows - 1, yty=float(rows))
+
+
+def _panel_shrinkage(ld: Array, r: Array, n: int, panel: int) -> tuple[float, float]:
+    """s, and the share of y that X then explains.
+
+    A panel's errors spread over all the z-scores, where they would pass for many small effects. So s is raised while
+    the z-scores at large stray from what their neighbours predict. A few real effects cannot raise it, being clipped.
+    """
+    found = None
+    for share in np.unique(np.minimum(PANEL_PEOPLE * (1 / n + 1 / panel) * np.array(RAISES), MOST_SHRINKAGE)):
+        if fit := statistics.surprises(_shrunk(ld, share), np.sqrt(n) * r):
+            found = float(share), fit[0] / n
+            if len(r) < MANY or np.mean(fit[1].clip(-CLIP, CLIP) ** 2) <= 1 + 2 * np.sqrt(2 / len(r)):
+                break
+    if found is None:
+        raise InputError("these are far from the correlations of any data. Compute all from the same people.", "ld")
+    return found
 
 
 def _correlations(z: Array, n: int) -> Array:
