@@ -105,8 +105,9 @@ def _plan(sampler: Sampler, target: float) -> Plan:
     often = np.where(np.arange(p)[::-1] % 4, np.nan, np.inf)
     states = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=often, keep=GROUP // 2).states
     caps = _caps(_terms(sampler, states.reshape(-1, p)))
-    fewest = max(2 * math.exp(CAP) / target, GROUPS * GROUP)  # so that no one chain moves the estimate much
-    return Plan(ONE_SWEEP, sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w, caps, fewest)
+    jolt = math.exp(CAP)  # a mode just under the cap is left to the proposal, which may seldom reach it
+    fewest = max(3 * jolt / target, GROUPS * GROUP)
+    return Plan(ONE_SWEEP, sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w, caps, fewest, jolt)
 
 
 def _measure(proposal: Proposal, walker: Sampler, states: Array) -> Result | None:
@@ -185,7 +186,7 @@ def _first_states(walker: Sampler, count: int) -> Array:
 class _Round:
     states: Array  # at its end
     sweeps: int
-    astray: int  # chains that were never where the proposal reaches
+    astray: int  # chains that were never where the caps cut nothing
     missed: Array  # each chain's mean of 1 − ρ
     outside: Array  # and one of its states, drawn in proportion to 1 − ρ
 
@@ -199,7 +200,7 @@ class _Round:
             missed, nearest = missed + (1 - coverage), np.maximum(nearest, coverage)
             chosen = walker.job.rng.random(len(states)) * missed < 1 - coverage
             outside[chosen] = states[chosen]
-        return cls(states, sweeps, int((nearest < 0.5).sum()), missed / looks, outside)
+        return cls(states, sweeps, int((nearest < 1).sum()), missed / looks, outside)
 
 
 def _pooled(rounds: list[_Round], rng: np.random.Generator) -> Missed:
