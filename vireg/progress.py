@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 Listener = Callable[[str], None]
 
@@ -10,9 +11,14 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def report(text: str) -> None:
-    """Say how far the work is, as in "standard error 0.02, target 0.01". A thread started since is not heard."""
+    """Say how far the work is, as in "standard error 0.02, target 0.01"."""
     if listener := _listener.get():
         listener(text)
+
+
+def handed_on() -> Callable[[], object]:
+    """An initializer for threads, without which they are not heard."""
+    return partial(_listener.set, _listener.get())
 
 
 @contextmanager

@@ -160,9 +160,9 @@ def _give_up(text: str) -> None:
 
 
 def _compiling() -> str:
-    notice = "Compiling the numerical kernels, which takes about 10 s"
+    notice = "Compiling the numerical kernels, which takes 10 to 20 s"
     if can_keep():
-        return f"{notice} and happens only once…"
+        return f"{notice} and happens only once for each kind of problem…"
     folder = cache_folder().parent
     return f"{notice} every time, since {folder} cannot be written. Set NUMBA_CACHE_DIR to a folder that can."
 

@@ -13,6 +13,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads the BLAS that numba calls, so that its threads can be limited)
 from threadpoolctl import ThreadpoolController
 
+from vireg import progress
 from vireg.compiled.chains import Chains
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.sweep import anneal
@@ -149,7 +150,7 @@ class Sampler:
             collect(first, own, delta)
             return variances
 
-        with _blas().limit(limits=1), ThreadPoolExecutor(self.job.threads) as pool:
+        with _blas().limit(limits=1), ThreadPoolExecutor(self.job.threads, initializer=progress.handed_on()) as pool:
             try:
                 variances = np.mean(list(pool.map(chunk, range(0, total, width))), axis=0)
             finally:
