@@ -9,6 +9,7 @@ The chains estimate the divisor. They start from the search's modes and from the
 first is counted exactly, with its ancestors, and that usually leaves the cap next to nothing to cut.
 """
 
+import functools
 import math
 from dataclasses import dataclass, field
 
@@ -37,6 +38,7 @@ SIGHTINGS = 8  # the draws expected of a mode that holds a standard error's wort
 LARGEST_ERROR = 0.1  # beyond it, the passes' mean is too skewed for its standard error to describe
 FEW_FAMILIES = 3  # so many are all absent one time in twenty
 DENSE = Note("dense", f"the posterior has supports of over {LARGEST_SUPPORT} columns", "error")
+FEW_DRAWS = 8  # a chain, at a time, where rows are formed on demand
 DRAWS = 4096
 MOST_PATHS = 2**23  # members of the chains' draws that are held
 
@@ -144,7 +146,7 @@ class Beam:
         self.chains = Chains(self.space, self._moves([]), LARGEST_SUPPORT)
         self.chains.start([supports[index % len(supports)] for index in range(FOLDS // 2)], self.rng)
         self.spacing = self.chains.spacing(len(supports[0]) + 1)
-        self.lessons = self.chains.walk(self.count, self.spacing, self.ridge)
+        self.lessons = self.chains.walk(self.count if self.space.whole else FEW_DRAWS, self.spacing, self.ridge)
         self.spacing = self.chains.spacing(np.sum(self.lessons.members >= 0, axis=1).mean())
         self._survey()
         sample = self.tree.sample
@@ -154,7 +156,10 @@ class Beam:
         self.chains.walk(4, self.spacing, self.ridge)
 
     def _traced(self, count: int) -> Walked:
-        return self.tree.traced(self.chains.walk(count, self.spacing, self.ridge), self.rng)
+        """Where rows are formed on demand, a few draws at a time, so that they are traced while theirs are at hand."""
+        counts = [count] if self.space.whole else [FEW_DRAWS] * math.ceil(count / FEW_DRAWS)
+        walks = (self.tree.traced(self.chains.walk(each, self.spacing, self.ridge), self.rng) for each in counts)
+        return functools.reduce(Walked.joined, walks)
 
     def _survey(self) -> None:
         self.tree = Tree.surveyed(self.space, self.ridge, Known(self.space, self.lessons), self.rng)
@@ -213,7 +218,7 @@ class Beam:
         order = np.argsort(-peaks)
         masses, lumps = np.cumsum(seen[order]) / (share * len(seen)), peaks[order] / len(totals)
         beam = max(beam, float(np.max(np.minimum(masses * lumps, FEW_FAMILIES * lumps**2))))
-        if are_stuck(frequencies(audit.members, audit.chains, self.space.p)):
+        if are_stuck(frequencies(audit.members, audit.chains, self.space.p), 2):
             scatter = float(np.max((by_chain - share) ** 2))  # any one of them may be in the mode that matters
         else:
             scatter = float(by_chain.var(ddof=1)) / FOLDS * (1 + 4 / FOLDS)

@@ -56,7 +56,8 @@ class Chains:
 
     def spacing(self, size: float) -> int:
         """Steps between draws: enough to set each member aside, and to try each move, about once."""
-        return int(max(2 * size + 4, 1.5 * len(self.moves)))
+        steps = 2 * size + 4 if self.space.whole else size + 2  # there, most steps cost a row of J
+        return int(max(steps, 1.5 * len(self.moves)))
 
     def start(self, supports: Sequence[Array], rng: np.random.Generator) -> None:
         self.each += [Chain(members[members >= 0].astype(int), new_stream(rng)) for members in supports]
@@ -130,7 +131,7 @@ def frequencies(members: Array, chains: Array, p: int) -> Array:
     return np.bincount(places, minlength=len(counts) * p).reshape(-1, p) / counts[:, None]
 
 
-def are_stuck(held: Array) -> bool:
-    """Whether, for some column, a chain's whole run is worth fewer than about four independent draws."""
+def are_stuck(held: Array, fewest: float) -> bool:
+    """Whether, for some column, a chain's whole run is worth fewer than so many independent draws."""
     mean = held.mean(0)
-    return bool(np.any(held.var(0) > mean * (1 - mean) / 4 + 1e-12))
+    return bool(np.any(held.var(0) > mean * (1 - mean) / fewest + 1e-12))

@@ -30,7 +30,7 @@ from vireg.model.families import normal, spike_slab
 from vireg.model.problem import Problem
 from vireg.model.sparse import Sparse
 
-LARGEST_WHOLE = 255  # columns: up to this many, the chains may reach the full model
+LARGEST_WHOLE = 127  # columns: up to this many, the chains may go to the full model. They cross k sizes in k² steps
 DENSE_SHARE = 0.2  # of the target error: the most that unvisited dense models may hold
 NEGLIGIBLE = 14.0  # nats under the best mode
 SEARCHES, LOWERED = 3, 0.8  # the search is repeated while what it finds lowers σ² by this factor, and so shows more
@@ -193,7 +193,7 @@ class _Route:
             own**2 / max(self.aim**2 - others**2, self.aim**2 / 9), (inclusion_se / self.goal.summary_se) ** 2
         )
         held = frequencies(drawn.members, drawn.chains, self.problem.p)
-        mixed = unvisited <= DENSE_SHARE * self.aim and not are_stuck(held)
+        mixed = unvisited <= DENSE_SHARE * self.aim and not are_stuck(held, 4)
         return Estimate(posterior, float(estimates[0]), math.hypot(own, others), unvisited, shortfall, mixed)
 
     def _anchor(self, point: Point, se: float) -> tuple[float, float]:
