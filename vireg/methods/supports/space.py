@@ -76,6 +76,12 @@ class Space:
             self.columns.rows[places[part]] = self.coupling.part(missing[part])
             self.work += ROW_NS * self.coupling.cost * max(len(missing[part]), FEWEST_ROWS)
 
+    def release(self) -> None:
+        """Give back the memory of the rows that were formed on demand."""
+        if not self.whole:
+            self.columns = self.columns._replace(rows=np.empty_like(self.columns.rows))
+            self.columns.slots[:], self._owners[:], self._last_used[:] = -1, -1, 0
+
     def pieces(self, members: Array) -> Iterator[slice]:
         """Runs of these supports whose rows fit together, each given once they are formed."""
         first = 0

@@ -10,6 +10,7 @@ where w(S) has the hyperparameters integrated out. So the standard error include
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,9 +19,10 @@ from vireg import progress
 from vireg.methods.result import SOUND, Note, Result
 from vireg.methods.search import modes
 from vireg.methods.spectrum import thin_spectrum
-from vireg.methods.supports.beam import DENSE, FOLDS, LARGEST_ERROR, LARGEST_SUPPORT, sound
+from vireg.methods.supports.beam import DENSE, LARGEST_ERROR, LARGEST_SUPPORT, sound
 from vireg.methods.supports.chains import Chain, Chains, TooLarge, are_stuck, frequencies
 from vireg.methods.supports.exchanges import Scale, differences, log_weights, moves
+from vireg.methods.supports.measures import FOLDS
 from vireg.methods.supports.posterior import summarise
 from vireg.methods.supports.roaming import Model, Posterior, Sample, pseudo_values, sample, standard_error
 from vireg.methods.supports.space import Space, new_stream, stacked
@@ -34,6 +36,7 @@ LARGEST_WHOLE = 127  # columns: up to this many, the chains may go to the full m
 DENSE_SHARE = 0.2  # of the target error: the most that unvisited dense models may hold
 NEGLIGIBLE = 14.0  # nats under the best mode
 SEARCHES, LOWERED = 3, 0.8  # the search is repeated while what it finds lowers σ² by this factor, and so shows more
+ALIKE = (0.4, 1.0, 0.05)  # differences in the logs of a Point's values, at which it serves as well as an anchor
 MOST_NUMBERS = 2**22  # members of the draws that are held; beyond it they are thinned
 COUNT = 32  # draws a chain in a round of the pilot
 WIDENING = 1.1  # for Student's t on FOLDS − 1 degrees of freedom, and the jackknife's own noise
@@ -98,6 +101,7 @@ class _Route:
         data, self.problem, self.rng, self.goal = problem.data, problem, rng, goal
         self.space = Space(data.gram, data.diagonal, data.xty, problem.shifts, threads)
         largest = problem.p if problem.p <= LARGEST_WHOLE else LARGEST_SUPPORT
+        self.fixed = cache(lambda point: point.fixed(problem))  # each keeps its search
         self.model = Model(problem, self.space, largest)
         self.chains = Chains(self.space, moves(self.space, Scale(1.0), np.empty(0, int), []), largest)
         self.spacing, self.account, self.aim = 16, "", min(goal.se, 0.8 * LARGEST_ERROR)
@@ -110,7 +114,8 @@ class _Route:
             point = self._settle(heavy[np.arange(FOLDS) % len(heavy)])
             if point.sigma2 > LOWERED * searched.sigma2:
                 break
-        return point
+        ratios = np.divide(point, searched)
+        return searched if np.all(np.abs(np.log(ratios)) < ALIKE) else point  # which spares the anchor a search
 
     def _spread(self) -> None:
         """Start the chains again at all sizes, to which they would be slow to climb."""
@@ -138,7 +143,7 @@ class _Route:
         points = [Point(min(point.inclusion, 2 / problem.p), widest, point.sigma2)]
         if widest > 4 * point.g and point.inclusion < 0.5:
             points.append(point)
-        found = [modes(each.fixed(problem)) for each in points]
+        found = [modes(self.fixed(each)) for each in points]
         supports = stacked(support for each in found for support in each.supports)
         if supports.shape[1] > self.chains.largest:
             raise TooLarge
@@ -197,7 +202,8 @@ class _Route:
         return Estimate(posterior, float(estimates[0]), math.hypot(own, others), unvisited, shortfall, mixed)
 
     def _anchor(self, point: Point, se: float) -> tuple[float, float]:
-        fixed = point.fixed(self.problem)
+        fixed = self.fixed(point)
+        self.space.release()
         found = self.goal.anchor(fixed, se)
         if found.status not in SOUND:
             raise Declined(*found.notes)
