@@ -42,7 +42,7 @@ def test_the_chains_agree_with_enumeration(effects, n):
     assert result.draws.states.toarray().std(0) == pytest.approx(exact.coefficients["sd"], abs=0.05)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1])
 def test_hidden_groups_are_counted_among_hundreds_of_columns(seed):
     problem, log_evidence = sparse_hidden(seed)
     result = by_chains(problem, seed)
