@@ -15,7 +15,7 @@ from vireg.inference.table import solve
 from vireg.methods.result import SOUND
 
 KINDS = {"fixed": (barriers.hidden, 400, 0.01), "sparse": (barriers.sparse_hidden, 40, 0.05)}
-BUDGET = 10**6  # sweeps, or a few seconds: the hardest problems then end `imprecise`, and are judged as they stand
+BUDGET = 10**6  # sweeps, or about two seconds: the hardest problems then end `imprecise`, and are judged as they stand
 
 
 def main() -> None:
