@@ -3,7 +3,7 @@
     python scripts/check_logistic.py [--count 500] [--first 0] [--kinds rare,rivals] [--methods auto,ais,sis]
 
 Problems with a few coefficients are held against `exact`. Those with rival modes are held against importance sampling
-of each support, which shares no code with vireg.
+of each support, which shares no code with vireg. The kinds and the methods are taken in turn.
 """
 
 import argparse
@@ -142,20 +142,20 @@ def main() -> None:
     tallies = {method: Counter[str]() for method in methods}
     for seed in range(given.first, given.first + given.count):
         problem, truth, error = case(kind := kinds[seed % len(kinds)], seed)
-        for method, tally in tallies.items():
-            if math.isnan(truth):
-                tally["no exact value"] += 1
-                continue
-            start = time.process_time()
-            result = solve(method, problem, np.random.default_rng([seed, *method.encode()]), se=given.se)
-            tally["milliseconds"] += round(1000 * (time.process_time() - start))
-            z = (result.value - truth) / math.hypot(result.se, error, 1e-6)
-            sound = result.status in SOUND
-            tally.update([result.status] + ["covered"] * (sound and abs(z) <= 1.96))
-            tally.update(["silent"] * (sound and abs(z) > SILENT) + ["tempered"] * ("tempering" in result.note))
-            if not sound or abs(z) > 3:
-                found = f"{result.value - truth:+.4f} ± {result.se:.4f}"
-                print(kind, seed, method, result.status, found, result.note, result.traceback, flush=True)
+        tally = tallies[method := methods[seed // len(kinds) % len(methods)]]
+        if math.isnan(truth):
+            tally["no exact value"] += 1
+            continue
+        start = time.process_time()
+        result = solve(method, problem, np.random.default_rng([seed, *method.encode()]), se=given.se)
+        tally["milliseconds"] += round(1000 * (time.process_time() - start))
+        z = (result.value - truth) / math.hypot(result.se, error, 1e-6)
+        sound = result.status in SOUND
+        tally.update([result.status] + ["covered"] * (sound and abs(z) <= 1.96))
+        tally.update(["silent"] * (sound and abs(z) > SILENT) + ["tempered"] * ("tempering" in result.note))
+        if not sound or abs(z) > 3:
+            found = f"{result.value - truth:+.4f} ± {result.se:.4f}"
+            print(kind, seed, method, result.status, found, result.note, result.traceback, flush=True)
     for method, tally in tallies.items():
         print(method, dict(tally))
 

@@ -133,3 +133,14 @@ def test_unknowns_against_a_grid_of_exact_values(frame):
 def test_the_sparse_prior_explains_a_share_of_the_latent_variance(frame):
     prior = vireg.problem(frame, "y").at({"prior.inclusion": 0.5, "prior.explained": 0.2}).prior
     assert 3 * prior.variance / (3 * prior.variance + math.pi**2 / 3) == pytest.approx(0.2)
+
+
+def test_an_outside_fit_has_the_same_bound(frame, tmp_path):
+    """Under a normal prior mean field's law is normal, so its two moments are the whole fit."""
+    own = vireg.fit(frame, "y", methods="nmf", **NORMAL).coefficients
+    law = pd.DataFrame({"name": own.name, "inclusion": 1, "slab_mean": own.nmf_effect, "slab_sd": own.nmf_effect_sd})
+    law.to_csv(tmp_path / "same.csv", index=False)
+    law.assign(slab_sd=2 * law.slab_sd).to_csv(tmp_path / "wide.csv", index=False)
+    problem = vireg.problem(frame, "y", **NORMAL)
+    same, wide = (vireg.solve(problem, "outside", file=tmp_path / f"{name}.csv").value for name in ("same", "wide"))
+    assert same == pytest.approx(vireg.solve(problem, "nmf").value, abs=1e-5) and wide < same - 1

@@ -11,7 +11,7 @@ from vireg.methods.apply import apply
 from vireg.methods.approximate import EP, NMF, OUTSIDE, TAP
 from vireg.methods.asymptotic import LIMIT, REPLICA
 from vireg.methods.exact import EXACT, SPHERE
-from vireg.methods.logistic import BOUND, QUADRATURE, reweighted, with_binomial
+from vireg.methods.logistic import BOUND, OUTSIDE_BOUND, QUADRATURE, reweighted, with_binomial
 from vireg.methods.method import Late, Method, Option, on_sphere
 from vireg.methods.result import Result
 from vireg.methods.sampling import AIS, OPTIONS, SIS, sampling_cost
@@ -38,7 +38,7 @@ METHODS: dict[str, Method] = {
         with_binomial(NMF, BOUND),
         TAP,
         EP,
-        OUTSIDE,
+        with_binomial(OUTSIDE, OUTSIDE_BOUND),
         reweighted(AUTO),
         with_binomial(EXACT, QUADRATURE),
         reweighted(AIS),

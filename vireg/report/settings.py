@@ -35,6 +35,7 @@ LABELS = {
     "a_norm": "‖A‖",
     "a_row_sum": "row sum",
     "nmf_slack": "bound's slack",
+    "nmf_slack_per_p": "slack/p",
     "nmf_optima": "optima",
     "choice_cost": "cost of nmf's choice",
 }

@@ -1,12 +1,15 @@
 """Logistic regression, as a linear problem and one more weight.
 
-sites         a Gaussian site for each row turns the model into a linear one
-fits          sites that suit each of the posterior's modes
-reweighting   any estimate of the linear problem becomes one of the logistic problem
-chains        Metropolis moves, which check that weight and temper it
-averages      the summaries of reweighted draws
-bound         mean field, with Jaakkola and Jordan's bound
-quadrature    the exact value for very few coefficients
+    sites         a Gaussian site for each row turns the model into a linear one
+    fits          sites that suit each of the posterior's modes
+    reweighting   any estimate of the linear problem becomes one of the logistic problem
+    parts         its weights, under one set of sites or a mixture
+    chains        Metropolis moves, which check those weights and temper them
+    averages      the summaries of weighted `states`
+    bound         mean field, with Jaakkola and Jordan's bound; `outside` has it for someone else's fit
+    quadrature    the exact value for very few coefficients
+
+Each is a variant of a method of the linear model.
 """
 
 from collections.abc import Callable
@@ -47,4 +50,5 @@ def reweighted(method: Method) -> Method:
 
 
 BOUND = Late("vireg.methods.logistic.bound:nmf")
+OUTSIDE_BOUND = Late("vireg.methods.logistic.outside:outside")
 QUADRATURE = Late("vireg.methods.logistic.quadrature:exact")

@@ -110,4 +110,5 @@ def slack(fit: Fit) -> dict[str, float]:
         values = np.append(values, rest)
         if (se := float(values.std(ddof=1)) / math.sqrt(len(values))) <= SLACK_ERROR:
             break
-    return {SLACK: max(known + float(values.mean()), 0.0), f"{SLACK}_se": se}
+    value, p = max(known + float(values.mean()), 0.0), fit.linear.p
+    return {SLACK: value, f"{SLACK}_se": se, f"{SLACK}_per_p": value / p, f"{SLACK}_per_p_se": se / p}

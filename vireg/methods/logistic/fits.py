@@ -1,11 +1,12 @@
 """Mean field's optima under the logistic likelihood, each with the sites that suit it.
 
 Sites are true to the likelihood only near their own mode, and may all but erase a rival that fits the rows in another
-way. So the linear problem's search runs under sites that favour no mode, those of β = 0, and again under those of the
-best mode. Whatever it finds is given sites of its own before it is weighed.
+way. So the linear problem's search runs under sites that favour no mode, those of β = 0; under flatter ones, since those
+underrate a strong effect; and under the best mode's. What it finds is given sites of its own before it is weighed.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,8 @@ import numpy as np
 
 from vireg.methods.approximate.nmf import DISTINCT, mean_field
 from vireg.methods.ascent import Optimum, ascend
-from vireg.methods.logistic.sites import Linearised, Sites, bounding, matching
+from vireg.methods.logistic.sites import LEAST_WEIGHT, Linearised, Sites, bounding, matching
+from vireg.methods.search import modes
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
 from vireg.model.data import Data
@@ -25,6 +27,10 @@ MOST_STEPS, SHORTEST_STEP = 40, 1 / 40
 MOST_RIVALS = 5  # that are followed from each search
 HOPELESS = 30.0  # nats under the best optimum, which sites of its own would not make up for a rival
 SEARCHES = 3  # under the best mode's sites, each of which may find a better one
+# Shares of the curvature. A third restores the gain from a perfect separation, and a tenth its size.
+FLATTENINGS = (1 / 3, 1 / 10)
+SATURATING = 0.5  # one is tried if it leaves so much of the spread that one wide effect gives to η
+MOST_STRONG = 3  # optima that are followed from each
 ALIKE = 0.5  # nats by which sites may misjudge an optimum and still serve it
 
 
@@ -102,12 +108,26 @@ def fits(problem: Problem) -> list[Fit]:
         return [settled(problem, first)]
     candidates = _promising([first, *first.with_rivals()])
     found = _joined(problem, [settled(problem, candidates[0])], candidates[1:])
+    for flatter in _flattened(problem, first):
+        strong = [settled(problem, fit) for fit in _promising(flatter.with_rivals())[:MOST_STRONG]]
+        found = _ranked([*found, *strong], found[0])
     for _ in range(SEARCHES):
         best = found[0]
         found = _joined(problem, found, _promising(best.with_rivals()))
         if found[0].model is best.model:
             break
     return found
+
+
+def _flattened(problem: Problem, first: Fit) -> Iterator[Fit]:
+    """The sites of β = 0 with less curvature, where the prior allows effects so large that rows become certain."""
+    sites, offset = first.model.sites, first.model.offset
+    scales = modes(first.linear).scales
+    reach = math.sqrt((scales.wide + scales.centre**2) * problem.data.diagonal.max() / len(offset))
+    for share in FLATTENINGS:
+        if share * reach >= SATURATING:
+            w = np.maximum(share * sites.w, LEAST_WEIGHT)
+            yield Fit.of(problem, Sites(sites.a, sites.b + (w - sites.w) * offset, w), None)
 
 
 def settled(problem: Problem, fit: Fit) -> Fit:
@@ -139,6 +159,10 @@ def _joined(problem: Problem, found: list[Fit], candidates: list[Fit]) -> list[F
         misjudged = candidate.matched.expectation(*candidate.moments) - best.model.sites.expectation(*candidate.moments)
         if abs(misjudged) > ALIKE and _apart(candidate, best):
             found.append(settled(problem, candidate))
+    return _ranked(found, best)
+
+
+def _ranked(found: list[Fit], best: Fit) -> list[Fit]:
     # What shares the best sites comes before a copy of it that is higher only by the tolerance of settling.
     ranked = sorted(found, key=lambda fit: -fit.value - (2 * SETTLED if fit.model is best.model else 0))
     return [fit for fit in distinct(ranked, SETTLED) if fit.value > ranked[0].value - HOPELESS]

@@ -54,7 +54,7 @@ ROUGH = 0.03  # the target beyond which the default budget shrinks, since rough 
 MOST_PARTS, MOST_ROUNDS = 8, 64
 UNEVEN = Note("uneven_weights", "the likelihood is too far from any Gaussian fit, as near a separation", "error")
 UNCOVERED = Note("missed_mode", "the draws miss a mode of the logistic posterior that the search found", "error")
-SEARCHED = Note("searched", "hidden modes were sought under Gaussian fits at no effect and at the best mode", "info")
+SEARCHED = Note("searched", "hidden modes were sought under several Gaussian fits to the likelihood", "info")
 NO_DRAWS = Note("no_draws", "its route on the linear problem gives no draws to reweight", "error")
 
 
