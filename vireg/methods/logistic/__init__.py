@@ -4,6 +4,7 @@
     fits          sites that suit each of the posterior's modes
     reweighting   any estimate of the linear problem becomes one of the logistic problem
     parts         its weights, under one set of sites or a mixture
+    planning      the checks that choose the sites and the tempering
     chains        Metropolis moves, which check those weights and temper them
     averages      the summaries of weighted `states`
     bound         mean field, with Jaakkola and Jordan's bound; `outside` has it for someone else's fit

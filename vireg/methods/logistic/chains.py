@@ -9,6 +9,7 @@ from vireg.compiled.logistic import PROPOSED, Coordinates, Rows, sweep
 from vireg.methods.logistic.fits import Fit
 from vireg.methods.logistic.states import States
 from vireg.methods.sampling.tilted import aligned_zeros, workspace
+from vireg.methods.search.surrogate import TwoScales
 from vireg.model.arrays import Array
 
 # What a proposal takes the likelihood's curvature for, in shares of the sites'. It is flatter than they in its tails.
@@ -16,11 +17,6 @@ CURVATURES = (1.0, 1.0, 1 / 2, 1 / 5, 1 / 30, 1 / 500)
 STRETCHES = (1.5, 0.4)  # sds of the log of a stretch, times the root of the number of coordinates that it moves
 CHUNK, MOST_BLOCKS = 2**20, 32  # numbers, and blocks of chains, that one call moves
 LOOK, MOVE, STEP = 0.04, 0.45, 60.0  # nanoseconds for one chain: a row's slope, a row's proposal, and a coordinate
-
-
-def schedule(sweeps: int) -> Array:
-    """Finest at the ends, where one law's tails fall away from the other's."""
-    return (1 - np.cos(np.linspace(0, np.pi, sweeps + 1))) / 2
 
 
 class Chains:
@@ -37,6 +33,16 @@ class Chains:
         moving = 1 - linear.tilt(fit.optimum.theta, linear.d).zero ** (2 * WIDTH)
         n = len(sites.w)
         self.sweep_time = float(len(columns) * (STEP + LOOK * n) + MOVE * n * (moving.sum() + flat + 2))
+
+    def schedule(self, sweeps: int) -> Array:
+        """Half the sweeps crowd to both ends, where one law's tails fall away from the other's. The rest are even in
+        the log of the precision that the sites still add to the prior's, since at a separation nothing replaces it.
+        """
+        d = self._linear.d
+        narrowing = max(TwoScales.of(self._linear.prior, float(d.mean()) or 1.0).wide * d.max(), 1.0)
+        t = (1 - np.cos(angles := np.linspace(0, np.pi, 4096))) / 2
+        covered = angles / np.pi + 1 - np.log1p((1 - t) * narrowing) / np.log1p(narrowing)
+        return np.interp(np.linspace(0, 2, sweeps + 1), covered, t)
 
     def run(self, times: Array, states: States) -> tuple[Array, States]:
         """The log weights of annealing along these times, and the final states. Their number is a multiple of 32."""

@@ -1,7 +1,7 @@
 """Mean field's optima under the logistic likelihood, each with the sites that suit it.
 
 Sites are true to the likelihood only near their own mode, and may all but erase a rival that fits the rows in another
-way. So the linear problem's search runs under sites that favour no mode, those of β = 0; under flatter ones, since those
+way. So the linear problem's search runs under sites that favour no mode, those of β = 0; under flatter ones, as those
 underrate a strong effect; and under the best mode's. What it finds is given sites of its own before it is weighed.
 """
 

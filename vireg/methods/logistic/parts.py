@@ -17,7 +17,7 @@ import numpy as np
 
 from vireg.compiled.lanes import WIDTH
 from vireg.methods.logistic.averages import FOLDS, Weighted
-from vireg.methods.logistic.chains import Chains, schedule
+from vireg.methods.logistic.chains import Chains
 from vireg.methods.logistic.fits import Fit
 from vireg.methods.logistic.states import States
 from vireg.methods.resampling import systematic
@@ -61,7 +61,7 @@ class Part:
         folds = np.unique(self.draws.batches, return_inverse=True)[1][chosen] % FOLDS
         u = rng.standard_normal((count, model.flat))
         if sweeps:
-            log_w, states = self.chains.run(schedule(sweeps), States(beta, model.alpha(beta, u)))
+            log_w, states = self.chains.run(self.chains.schedule(sweeps), States(beta, model.alpha(beta, u)))
             return Weighted(states, self.log_z + log_w, folds)
         states = States(beta, model.alpha(beta, u * np.sqrt(self._df / rng.chisquare(self._df, (count, 1)))))
         return Weighted(states, self.log_weights(states, 0), folds)
@@ -69,7 +69,7 @@ class Part:
     def log_weights(self, states: States, sweeps: int) -> Array:
         """Those of a sample's states that lie here. With sweeps they are random, from annealing backwards."""
         if sweeps:
-            return self.log_z - self.chains.run(schedule(sweeps)[::-1], states)[0]
+            return self.log_z - self.chains.run(self.chains.schedule(sweeps)[::-1], states)[0]
         model, df = self.fit.model, self._df
         term = states.each(model.rows, lambda eta: model.rows.log_likelihood(eta) - model.sites.at(eta))
         square, power = (model.u(*states) ** 2).sum(1), (df + model.flat) / 2
@@ -99,9 +99,11 @@ class Mixture:
         each = [part.sample(count, sweeps, rng) for part in parts]
         return [own._replace(log_w=own.log_w + self.log_shares(own.states)[:, k]) for k, own in enumerate(each)]
 
-    def log_weights(self, states: States, sweeps: int) -> Array:
-        """The least that a state would weigh in a part whose sample it ended in. If that is large, few do."""
-        return np.min([part.log_weights(states, sweeps) for part in self.parts], axis=0)
+    def over(self, ceiling: float, states: States, sweeps: int) -> Array:
+        """The share of each state's weight that lies over exp(ceiling). Samples seldom hold a state that has much."""
+        log_shares = self.log_shares(states)
+        log_w = log_shares + np.column_stack([part.log_weights(states, sweeps) for part in self.parts])
+        return np.vecdot(np.exp(log_shares), -np.expm1(np.minimum(ceiling - log_w, 0)))
 
 
 def log_total(samples: Sequence[Weighted]) -> float:
