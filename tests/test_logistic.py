@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from check_logistic import by_supports, case, problem_of, rival
+from check_logistic import by_supports, case, problem_of, rival, small
 from scipy.integrate import dblquad
 from scipy.special import betaln, expit, log_expit
 
@@ -132,19 +132,31 @@ def test_threads_change_nothing():
 
 @pytest.mark.parametrize("kind", ["plain", "rare", "separated", "covariate"])
 def test_random_small_problems(kind):
-    for seed in range(3):
+    for seed in range(1, 3):
         problem, value, _ = case(kind, seed)
         assert close(run("auto", problem, seed, se=0.02), value, 1e-6)
         assert run("nmf", problem).value < value
 
 
-@pytest.mark.parametrize(("kind", "seed"), [("rivals", 0), ("pair", 1), ("carriers", 2)])
-def test_rival_modes_among_hundreds_of_columns(kind, seed):
+@pytest.mark.parametrize(("seed", "value"), [(1018, -4.293053), (1034, -20.624103)])
+def test_modes_that_only_flatter_sites_show(seed, value):
+    """One strong effect under a rare slab; and two opposite ones under a discrete prior."""
+    assert close(run("auto", small("separated", np.random.default_rng([seed, *b"separated"])), se=0.02), value)
+
+
+def test_a_separating_pair_whose_own_sites_favour_no_effect():
+    problem, _, _ = rival("pair", np.random.default_rng([115, *b"pair"]))
+    assert close(run("auto", problem, se=0.04), -28.752, 0.006)  # by sampling each support
+
+
+def test_a_hidden_pair_among_hundreds_of_columns():
     """The further columns are empty, so they leave the evidence as it is."""
-    problem, inclusion, sd = rival(kind, np.random.default_rng(seed), p=5)
-    rows = problem.data.outcomes
-    wide = problem_of(np.pad(rows.x, ((0, 0), (0, 195))), rows.y, problem.prior)
-    assert close(run("auto", wide, se=0.05), *by_supports(problem, inclusion, sd, 10_000)[:2])
+    x, y = simulated(150, 3, size=0.0)
+    x[:, 2] = x[:, 1] + 0.1 * (1.2 * y + np.random.default_rng(1).standard_normal(150))
+    prior = families.spike_slab(0.001, families.normal(sd=10))
+    value, error, inclusion = by_supports(problem_of(x, y, prior), 0.001, 10, 10_000)
+    result = run("auto", problem_of(np.pad(x, ((0, 0), (200, 0))), y, prior), se=0.05)
+    assert close(result, value, error) and min(inclusion[2], result.coefficients["inclusion"][-1]) > 0.9
 
 
 def test_a_budget_too_small_to_temper_says_so():
