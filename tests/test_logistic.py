@@ -138,10 +138,22 @@ def test_random_small_problems(kind):
         assert run("nmf", problem).value < value
 
 
+def drawn(kind, seed):
+    return small(kind, np.random.default_rng([seed, *kind.encode()]))
+
+
 @pytest.mark.parametrize(("seed", "value"), [(1018, -4.293053), (1034, -20.624103)])
 def test_modes_that_only_flatter_sites_show(seed, value):
     """One strong effect under a rare slab; and two opposite ones under a discrete prior."""
-    assert close(run("auto", small("separated", np.random.default_rng([seed, *b"separated"])), se=0.02), value)
+    assert close(run("auto", drawn("separated", seed), se=0.02), value)
+
+
+def test_a_mode_that_needs_a_far_lower_intercept_is_found():
+    """One event, and an effect of 0 or ±10. No sites serve both modes, and the result says so."""
+    problem = drawn("rare", 5097)
+    assert fits(problem)[0].value == pytest.approx(-3.628281, abs=0.3)
+    result = solve("auto", problem, se=0.02)
+    assert (result.status, result.codes) == ("unreliable", ["missed_mode"])
 
 
 def test_a_separating_pair_whose_own_sites_favour_no_effect():

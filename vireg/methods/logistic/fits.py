@@ -24,6 +24,8 @@ from vireg.model.problem import Problem
 
 SETTLED = 0.02  # nats of gain in a step, under which the sites are good enough
 MOST_STEPS, SHORTEST_STEP = 40, 1 / 40
+LONGEST_SHIFT = 8.0  # of η, in a Newton step for α
+ELSEWHERE = 4.0  # the squared distance, in standard deviations, of two fits in different modes
 MOST_RIVALS = 5  # that are followed from each search
 HOPELESS = 30.0  # nats under the best optimum, which sites of its own would not make up for a rival
 SEARCHES = 3  # under the best mode's sites, each of which may find a better one
@@ -54,8 +56,30 @@ class Fit:
         return self.model.moments(self.optimum.mean, self.optimum.variance)
 
     @cached_property
+    def centred(self) -> tuple[Array, Sites]:
+        """η's mean once α is moved to suit the likelihood, which foreign sites may miss by far; and the sites there."""
+        (mean, variance), rows = self.moments, self.model.rows
+        sites = matching(rows.y, mean, variance)
+        for _ in range(MOST_STEPS if self.model.flat else 0):
+            root, slope = np.sqrt(sites.w), sites.b - sites.w * mean
+            basis = np.linalg.qr(root[:, None] * rows.z)[0] / root[:, None]
+            step = basis @ (slope @ basis)
+            if step @ slope < SETTLED:
+                break
+            step, height = step * min(LONGEST_SHIFT / np.abs(step).max(), 1.0), sites.expectation(mean, variance)
+            while (sites := matching(rows.y, mean + step, variance)).expectation(mean + step, variance) < height - 1e-9:
+                step /= 2
+            mean = mean + step
+        return mean, sites
+
+    @property
     def matched(self) -> Sites:
-        return matching(self.model.rows.y, *self.moments)
+        return self.centred[1]
+
+    @cached_property
+    def likelihood(self) -> float:
+        """Its mean logarithm, if η were normal."""
+        return self.matched.expectation(self.centred[0], self.moments[1])
 
     @property
     def of_sites(self) -> float:
@@ -65,7 +89,7 @@ class Fit:
     @cached_property
     def value(self) -> float:
         """The ELBO under the likelihood itself, if η were normal."""
-        return self.of_sites + self.matched.expectation(*self.moments) - self.model.sites.expectation(*self.moments)
+        return self.of_sites + self.likelihood - self.model.sites.expectation(*self.moments)
 
     def with_rivals(self) -> list["Fit"]:
         """The optima that the linear problem's search finds under these sites."""
@@ -109,7 +133,7 @@ def fits(problem: Problem) -> list[Fit]:
     candidates = _promising([first, *first.with_rivals()])
     found = _joined(problem, [settled(problem, candidates[0])], candidates[1:])
     for flatter in _flattened(problem, first):
-        strong = [settled(problem, fit) for fit in _promising(flatter.with_rivals())[:MOST_STRONG]]
+        strong = [own for fit in _promising(flatter.with_rivals())[:MOST_STRONG] for own in _followed(problem, fit)]
         found = _ranked([*found, *strong], found[0])
     for _ in range(SEARCHES):
         best = found[0]
@@ -144,6 +168,13 @@ def settled(problem: Problem, fit: Fit) -> Fit:
     return fit
 
 
+def _followed(problem: Problem, candidate: Fit) -> list[Fit]:
+    """Near a separation its own sites may overrate another mode, and lead there. Those of a lower bound hold it."""
+    own = settled(problem, candidate)
+    held = Fit.of(problem, bounding(rows_of(problem).y, candidate.centred[0]), candidate.optimum.mean)
+    return [own, held] if _apart(own, held, ELSEWHERE) else [own]
+
+
 def _promising(candidates: Iterable[Fit]) -> list[Fit]:
     return distinct(sorted(candidates, key=lambda fit: -fit.value))[: 1 + MOST_RIVALS]
 
@@ -156,9 +187,9 @@ def _joined(problem: Problem, found: list[Fit], candidates: list[Fit]) -> list[F
             continue
         near = Fit(best.model, best.linear, ascend(best.linear, candidate.optimum.mean))
         found.append(near)
-        misjudged = candidate.matched.expectation(*candidate.moments) - best.model.sites.expectation(*candidate.moments)
+        misjudged = candidate.likelihood - best.model.sites.expectation(candidate.centred[0], candidate.moments[1])
         if abs(misjudged) > ALIKE and _apart(candidate, best):
-            found.append(settled(problem, candidate))
+            found += _followed(problem, candidate)
     return _ranked(found, best)
 
 

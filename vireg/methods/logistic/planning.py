@@ -193,12 +193,12 @@ class Planner:
 
     def _widened(self, plan: Plan) -> Mixture | None:
         """With sites for the heaviest mode that the mixture's samples would all but miss, if there is one."""
-        mixture = plan.mixture
+        mixture, ceiling = plan.mixture, min(plan.ceiling, log_total(plan.pilot) + CAP + WIDEST)
         for mode in self.modes if self.problem.prior.curvature is None else ():
             if mode.value < self.modes[0].value + math.log(self.target) - MODE_SLACK:
                 break
             states = mixture.parts[0].chains.run(np.ones(1 + SETTLING), States.of_fit(mode, WIDTH, self.rng))[1]
-            if mixture.over(plan.ceiling, states, plan.sweeps).mean() > UNCOVERED_SHARE:
+            if mixture.over(ceiling, states, plan.sweeps).mean() > UNCOVERED_SHARE:
                 return self._with_sites_for(mode, states, plan)
         return None
 
