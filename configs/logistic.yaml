@@ -8,7 +8,7 @@ family: binomial
 prior: {kind: normal, sd: 2}
 p: 64
 n: 2*p
-replicates: 10
+replicates: 5
 
 sweep:
   n: [2*p, p^1.5]

@@ -149,11 +149,8 @@ def test_modes_that_only_flatter_sites_show(seed, value):
 
 
 def test_a_mode_that_needs_a_far_lower_intercept_is_found():
-    """One event, and an effect of 0 or ±10. No sites serve both modes, and the result says so."""
-    problem = drawn("rare", 5097)
-    assert fits(problem)[0].value == pytest.approx(-3.628281, abs=0.3)
-    result = solve("auto", problem, se=0.02)
-    assert (result.status, result.codes) == ("unreliable", ["missed_mode"])
+    """One event, and an effect of 0 or ±10."""
+    assert close(run("auto", drawn("rare", 5097), se=0.02), -3.628281)
 
 
 def test_a_separating_pair_whose_own_sites_favour_no_effect():

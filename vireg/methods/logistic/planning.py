@@ -193,7 +193,7 @@ class Planner:
 
     def _widened(self, plan: Plan) -> Mixture | None:
         """With sites for the heaviest mode that the mixture's samples would all but miss, if there is one."""
-        mixture, ceiling = plan.mixture, min(plan.ceiling, log_total(plan.pilot) + CAP + WIDEST)
+        mixture, ceiling = plan.mixture, log_total(plan.pilot) + CAP
         for mode in self.modes if self.problem.prior.curvature is None else ():
             if mode.value < self.modes[0].value + math.log(self.target) - MODE_SLACK:
                 break
