@@ -59,7 +59,8 @@ def _variables(analysis: Analysis, rows: Array) -> Table:
         keys.append(Column("set", [Number(f"{number:.0f}" if number > 0 else "") for number in table["set"]]))
     p = len(analysis.coefficients["name"])
     subject = "The variables" if len(rows) == p else f"The leading {len(rows)} of {p:,} variables"
-    return Table(f"{subject}, in the table's own units, and under naive mean field (NMF):", keys, shown)
+    scale = "as log odds " if analysis.columns.binomial[analysis.row] else ""
+    return Table(f"{subject}, {scale}in the table's own units, and under naive mean field (NMF):", keys, shown)
 
 
 def to_precision(value: float, spread: float, floor: float = 0.0) -> Number:
