@@ -109,6 +109,13 @@ def test_minus_nine_is_missing_only_in_plinks_tables(read):
     assert means(read(raw[["PHENOTYPE", "rs1_A"]], response="PHENOTYPE")) == pytest.approx([-0.778], abs=1e-3)
 
 
+def test_plink_2_has_no_family_ids(read):
+    people = pd.DataFrame({"#IID": range(7)})
+    problem = read(people.assign(snp=[*SNP, 2]), people.assign(y=[*Y, -9])[::-1])
+    assert means(problem) == pytest.approx([0.8])
+    assert "Left out 1 row of x.txt with missing cells in y.txt: 8." in problem.account
+
+
 FLIPPED = {"xtx": 100 * np.array([[1, 0.9], [0.9, 1]]), "xty": [50, -45], "n": 100, "names": ["rs1", "rs2"]}
 
 

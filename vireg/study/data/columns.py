@@ -103,7 +103,7 @@ def _refuse_totals(values: Array, table: Table, last: int) -> None:
 def _complete(values: Array, parts: list[Part], pairing: Pairing, roles: Roles, account: list[str]) -> Array:
     """Which rows have every cell that will not be imputed."""
     table, holes = pairing.table, np.flatnonzero(np.isnan(values.sum(axis=0)))
-    complete = np.ones(len(values), dtype=bool)
+    complete, homes = np.ones(len(values), dtype=bool), set()
     for j in holes:
         part, missing = parts[j], np.isnan(values[:, j])
         if missing.all():
@@ -113,10 +113,12 @@ def _complete(values: Array, parts: list[Part], pairing: Pairing, roles: Roles, 
             if roles.incomplete == "refuse" and not (j == 0 and part.table.pedigree):  # as PLINK leaves them out
                 raise _missing(part, pairing.of(part)[missing], len(holes))
             complete &= ~missing
+            homes.add(part.table.source)
     if not complete.any():
         raise InputError(f"{table.source} has no complete row. Set `impute: mean`, or `drop` some columns.", "impute")
     if len(numbers := table.frame.index[pairing.rows[~complete]]):
-        account.append(f"Left out {plural(len(numbers), 'row')} of {table.source} with missing cells: {some(numbers)}.")
+        cause = "missing cells" if homes == {table.source} else f"missing cells in {' or '.join(sorted(homes))}"
+        account.append(f"Left out {plural(len(numbers), 'row')} of {table.source} with {cause}: {some(numbers)}.")
     return complete
 
 

@@ -12,7 +12,10 @@ from vireg.study.phrases import plural, some
 
 DROP_ROWS = "`incomplete: drop` leaves such rows out."
 ROW_NAMES = "row names"
-JOIN = "Give both tables the same ids and name them, as in `id: [FID, IID]`; or, if the order is right, remove the ids."
+JOIN = (
+    "Name the ids that both tables have, as in `id: IID` or `id: [FID, IID]`; or, if the order is right, "
+    "remove the ids."
+)
 
 
 def by_labels(table: Table, responses: Table, partly: bool, account: list[str]) -> tuple[Array, Array]:

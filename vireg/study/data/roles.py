@@ -69,4 +69,5 @@ def _response(responses: Table, roles: Roles, free: list[str], alone: bool) -> s
         return free[0]
     if phenotype := responses.phenotype:
         return phenotype
-    raise InputError(f"say which column is y with `response`: one of {some(free, 10)}.", "response")
+    ids = "" if responses.named or roles.ids else " If it begins with ids, name them in `id` first."
+    raise InputError(f"say which column is y with `response`: one of {some(free, 10)}.{ids}", "response")

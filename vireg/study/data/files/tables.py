@@ -159,6 +159,8 @@ def folded(name: str) -> str:
 
 def pedigree(names: Sequence[str]) -> list[str]:
     first = [folded(name) for name in names[: len(PEDIGREE)]]
+    if first[:1] == ["iid"]:  # PLINK 2 may leave out the family
+        return list(names[:1])
     return next((list(names[:count]) for count in (len(PEDIGREE), 2) if first[:count] == PEDIGREE[:count]), [])
 
 
