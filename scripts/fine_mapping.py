@@ -13,6 +13,7 @@ A locus has 1 to 5 normal effects that together explain 5, 10, 20 or 40% of the 
 import argparse
 import itertools
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -118,7 +119,7 @@ def calibration(traits: list[Trait], answers: list[Found]) -> list[str]:
     causal, inclusion = np.array([trait.causal for trait, _ in loci]), np.array([found.inclusion for _, found in loci])
     bins = np.where(np.isnan(inclusion), -1, np.digitize(inclusion, BINS[1:-1]))
     return [
-        f"{inclusion[inside].mean():.4f} | {share((causal & inside).sum(1), inside.sum(1))} | {inside.sum():,}"
+        f"{inclusion[inside].sum() / max(inside.sum(), 1):.4f} | {share((causal & inside).sum(1), inside.sum(1))} | {inside.sum():,}"
         for inside in (bins == k for k in range(len(BINS) - 1))
     ]
 
@@ -130,10 +131,16 @@ def loci(r: Interpreters, options: argparse.Namespace) -> None:
     for batch in itertools.islice(batches(x, options.seed), -(-options.loci // len(SCENARIOS))):
         traits += batch
         answers["susieR"] += by_peer(r, SUSIE, x, [trait.y for trait in batch])
-        answers["vireg"] += [by_vireg(x, trait.y, methods=["auto"]) for trait in batch]
-        print(f"{len(traits)} traits after {cpu_minutes():.1f} CPU minutes", flush=True)
+        for trait in batch:
+            answers["vireg"].append(found := by_vireg(x, trait.y, methods=["auto"]))
+            print(f"{trait.kind}: {found.status} in {found.seconds:.1f} s", file=sys.stderr)
+        compare(traits, answers)
         if cpu_minutes() > options.minutes:
             break
+
+
+def compare(traits: list[Trait], answers: dict[str, list[Found]]) -> None:
+    """On all the traits so far."""
     print("\nTraits:", ", ".join(f"{count} {kind}" for kind, count in Counter(t.kind for t in traits).items()), "\n")
     print(tabulate([{"": name} | set_figures(traits, own) for name, own in answers.items()], "keys"))
     sparse = [i for i, trait in enumerate(traits) if trait.kind == "sparse"]
@@ -141,7 +148,7 @@ def loci(r: Interpreters, options: argparse.Namespace) -> None:
     print("\nvireg's power less susieR's:", share(gain, np.array([traits[i].causal.sum() for i in sparse])))
     print("\nMean inclusion probability | share truly causal | variables\n")
     columns = {name: calibration(traits, own) for name, own in answers.items()}
-    print(tabulate({"bin": [f"{low} to {high}" for low, high in itertools.pairwise(BINS)]} | columns, "keys"))
+    print(tabulate({"bin": [f"{low} to {high}" for low, high in itertools.pairwise(BINS)]} | columns, "keys"), flush=True)
 
 
 def times(r: Interpreters, options: argparse.Namespace) -> None:
