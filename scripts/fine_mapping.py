@@ -1,4 +1,4 @@
-"""vireg's default model beside susieR and varbvs, on real genotypes.
+"""vireg beside susieR and varbvs, on real genotypes.
 
     python scripts/fine_mapping.py loci FOLDER     credible sets and inclusion probabilities on simulated traits
     python scripts/fine_mapping.py times FOLDER    CPU seconds on three data sets
@@ -31,6 +31,8 @@ from vireg.model.arrays import Array
 SUSIE, VARBVS = (Peer(package, "selection.R", package, {}) for package in ("susieR", "varbvs"))
 SCENARIOS = list(itertools.product((0.05, 0.1, 0.2, 0.4), range(1, 6)))  # the share explained, and the effects
 POLYGENIC = 0.05, 300
+# For a trait of variance 1. `fixed` is about right for the average locus, and far quicker than the default.
+MODELS: dict[str, dict[str, Any]] = {"default": {}, "fixed": {"prior": hard.slab(0.003, 0.25), "sigma2": 0.85}}
 BINS = (0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
 
 
@@ -54,7 +56,7 @@ def simulate(rng: np.random.Generator, x: Array, kind: str, explained: float, ef
     beta[rng.choice(len(beta), effects, replace=False)] = rng.standard_normal(effects)
     signal = x @ beta
     scale = np.sqrt(explained / (1 - explained) / signal.var()) if effects else 0.0
-    return Trait(kind, scale * signal + rng.standard_normal(len(x)), beta != 0)
+    return Trait(kind, hard.scaled(scale * signal + rng.standard_normal(len(x))), beta != 0)
 
 
 def batches(x: Array, seed: int) -> Iterator[list[Trait]]:
@@ -125,14 +127,14 @@ def calibration(traits: list[Trait], answers: list[Found]) -> list[str]:
 
 
 def loci(r: Interpreters, options: argparse.Namespace) -> None:
-    x = hard.n3(options.folder).arrays["x"]
+    x, model = hard.n3(options.folder).arrays["x"], MODELS[options.model]
     traits: list[Trait] = []
     answers: dict[str, list[Found]] = {"vireg": [], "susieR": []}
     for batch in itertools.islice(batches(x, options.seed), -(-options.loci // len(SCENARIOS))):
         traits += batch
         answers["susieR"] += by_peer(r, SUSIE, x, [trait.y for trait in batch])
         for trait in batch:
-            answers["vireg"].append(found := by_vireg(x, trait.y, methods=["auto"]))
+            answers["vireg"].append(found := by_vireg(x, trait.y, methods=["auto"], auto={"se": 0.05}, **model))
             print(f"{trait.kind}: {found.status} in {found.seconds:.1f} s", file=sys.stderr)
         compare(traits, answers)
         if cpu_minutes() > options.minutes:
@@ -148,7 +150,9 @@ def compare(traits: list[Trait], answers: dict[str, list[Found]]) -> None:
     print("\nvireg's power less susieR's:", share(gain, np.array([traits[i].causal.sum() for i in sparse])))
     print("\nMean inclusion probability | share truly causal | variables\n")
     columns = {name: calibration(traits, own) for name, own in answers.items()}
-    print(tabulate({"bin": [f"{low} to {high}" for low, high in itertools.pairwise(BINS)]} | columns, "keys"), flush=True)
+    print(
+        tabulate({"bin": [f"{low} to {high}" for low, high in itertools.pairwise(BINS)]} | columns, "keys"), flush=True
+    )
 
 
 def times(r: Interpreters, options: argparse.Namespace) -> None:
@@ -172,6 +176,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--loci", type=int, default=300, help="rounded up to a multiple of 20 (default: 300)")
     parser.add_argument("--minutes", type=float, default=np.inf, help="of CPU time, after which no 20 more are begun")
+    parser.add_argument("--model", choices=list(MODELS), default="default", help="vireg's, for `loci`")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--repeats", type=int, default=3, help="for `times` (default: 3)")
     parser.add_argument("--rscript", default="Rscript", help="the Rscript that has the peers")

@@ -133,7 +133,8 @@ class _Run:
 
     def _approximation(self, method: str) -> Line:
         error, name = self.columns.error_name(method), method_label(method)
-        remark = f"log Z − {name} = {self.value(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
+        truth = "log evidence" if self.columns.unknowns else "log Z"
+        remark = f"{truth} − {name} = {self.value(error)}, or {self.brief(f'{error}_per_p')} a coordinate"
         return name, self.value(method), remark if self.has(error) else ""
 
     def _unknowns(self) -> list[Line]:
