@@ -159,14 +159,16 @@ def times(r: Interpreters, options: argparse.Namespace) -> None:
     prostate = hard.scaled(np.loadtxt(options.folder / "prostate/prostate.data", skiprows=1, usecols=range(1, 10)))
     cases = {"prostate": {"x": prostate[:, :-1], "y": prostate[:, -1]}}
     cases |= {name: hard.draw(name, data=options.folder).arrays for name in ("n3", "locus")}
+    for name in ("prostate", "n3"):  # loads the kernels
+        by_vireg(**cases[name])
     rows = []
     for name, arrays in cases.items():
         x, y, seeds = arrays["x"], arrays["y"], range(options.repeats)
         answers = {peer.title: by_peer(r, peer, x, [y] * options.repeats) for peer in (SUSIE, VARBVS)}
-        answers["vireg, auto alone"] = [by_vireg(x, y, methods=["auto"], seed=seed) for seed in seeds]
-        answers["vireg, with the verdict"] = [by_vireg(x, y, seed=seed) for seed in seeds]
+        answers["vireg"] = [by_vireg(x, y, seed=seed) for seed in seeds]
         medians = {title: f"{np.median([found.seconds for found in own]):.2f}" for title, own in answers.items()}
         rows.append({"": name, "n × p": f"{len(x):,} × {x.shape[1]:,}"} | medians)
+        print(rows[-1], file=sys.stderr)
     print(f"CPU seconds from X and y in memory, the median of {options.repeats}\n\n{tabulate(rows, 'keys')}")
 
 
