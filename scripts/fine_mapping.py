@@ -120,10 +120,11 @@ def calibration(traits: list[Trait], answers: list[Found]) -> list[str]:
     loci = [(trait, found) for trait, found in zip(traits, answers, strict=True) if trait.kind == "sparse"]
     causal, inclusion = np.array([trait.causal for trait, _ in loci]), np.array([found.inclusion for _, found in loci])
     bins = np.where(np.isnan(inclusion), -1, np.digitize(inclusion, BINS[1:-1]))
-    return [
-        f"{inclusion[inside].sum() / max(inside.sum(), 1):.4f} | {share((causal & inside).sum(1), inside.sum(1))} | {inside.sum():,}"
-        for inside in (bins == k for k in range(len(BINS) - 1))
-    ]
+    cells = []
+    for inside in (bins == k for k in range(len(BINS) - 1)):
+        mean = inclusion[inside].sum() / max(inside.sum(), 1)
+        cells.append(f"{mean:.4f} | {share((causal & inside).sum(1), inside.sum(1))} | {inside.sum():,}")
+    return cells
 
 
 def loci(r: Interpreters, options: argparse.Namespace) -> None:
