@@ -26,7 +26,7 @@ from vireg.model.problem import Problem
 
 VARBVS = Peer("varbvs", "varbvs_logistic.R", "varbvs", {})
 BLACKJAX = Peer("BlackJAX tempered SMC", "blackjax_logistic.py", "blackjax", {})
-SMC = {"particles": 500, "leapfrogs": 4, "ess": 0.9}
+SMC = {"particles": 1000, "leapfrogs": 6, "ess": 0.97}  # the better of two settings that were tried
 
 
 def timed(method: str, problem: Problem, seed: int = 0, **options: float) -> tuple[Result, float]:
