@@ -70,10 +70,8 @@ def test_a_fit_that_covers_little_of_the_posterior_gives_way(monkeypatch):
     assert math.isfinite(capped.offer(Job(problem, np.random.default_rng(0), se=0.05)).run().value)
 
 
-@pytest.mark.parametrize(
-    "index", [1042, 1088], ids=["chains caught where the cap cuts half", "a mode just under the cap"]
-)
-def test_light_modes_near_the_cap(index):
+@pytest.mark.parametrize("index", [1042, 1088, 3636, 3749, 3788])
+def test_modes_near_the_cap_and_chains_that_do_not_mix(index):
     known = cases.uncertified(index)
     result = solve("auto", known.problem, np.random.default_rng([index, 0]), route="sampled")
     assert result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se

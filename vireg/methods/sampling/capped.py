@@ -1,12 +1,13 @@
 """Capped importance sampling: `sis` measures the bulk of the posterior, and Markov chains measure what it misses.
 
-The sweep is cut into stages, and a weight may grow by at most a cap in each. With ρ(β) = Π min(1, cap/w_stage), exactly
+With ρ(β) = min(1, cap/w), exactly
 
     Z = E_proposal[w ρ] / E_posterior[ρ]
 
 The numerator has bounded weights, and so an honest standard error. The denominator is near 1, so a few hundred chains
-give it well. They come from the prior and from each optimum of mean field, and jump by the search's exchanges. They
-count as posterior draws only while every one of them keeps returning to where the proposal reaches.
+give it well. They come from the prior and from each optimum of mean field, and jump by the search's exchanges. Now and
+then a chain is renewed, with chance ρ, by a draw from the capped weights. That leaves the posterior as it is, and
+carries chains between all the modes that the proposal reaches. They count only while every one keeps being renewed.
 """
 
 import math
@@ -32,10 +33,9 @@ from vireg.model.problem import Problem
 
 FIT_TOLERANCE = 0.03  # of EP's moments; a closer fit makes no better proposal
 FIT_UPDATES = 20
-PILOT_GROUPS, GROUP = 4, 128  # the pilot's chains, in groups large enough to resample
-STAGE_VARIANCE = 1.0  # of log w, after which chains are resampled
-CAP = math.log(30)  # above a stage's usual log weight, at least
-CAP_SDS = 5.0  # and at least so many of its standard deviations
+PILOT_GROUPS, GROUP = 4, 128
+REFIT_ABOVE = 1.0  # the variance of log w
+CAP = math.log(30)  # above the mean weight
 UNSEEN = 1.0  # the chains may have missed a share of so many over their number
 FEWEST_CHAINS = 256
 UPDATES = 3e6  # of coordinates, which small problems spend at least on more chains
@@ -54,9 +54,12 @@ class Proposal:
     def coverage(self, states: Array) -> Array:
         """ρ of each state."""
         assert self.plan.caps is not None
-        ends = np.flatnonzero(~np.isnan(self.plan.caps))
-        gains = np.diff(_terms(self.sampler, states).cumsum(1)[:, ends], prepend=0.0)
-        return np.exp(np.minimum(self.plan.caps[ends] - gains, 0).sum(1))
+        return np.exp(np.minimum(self.plan.caps[-1] - _gains(self.sampler, states), 0))
+
+    def draws(self, count: int) -> Array:
+        """In proportion to the capped weights."""
+        size = 2 ** math.ceil(math.log2(2 * count))
+        return self.sampler.run(ONE_SWEEP, 1, size, caps=self.plan.caps, keep=count).states[0]
 
 
 def least_time(job: Job) -> float:
@@ -76,11 +79,11 @@ def offer(job: Job) -> Offer:
     affordable = max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH)
     states = walker.advance(np.ones(FIRST_ROUND), _first_states(walker, min(_chains(job, target), affordable)))
     sampler, spread = _tried(job, paths.from_fit(problem, fit), states)
-    if spread > STAGE_VARIANCE:
+    if spread > REFIT_ABOVE:
         refitted = _tried(job, _refitted(problem, fit, states), states)
         sampler, spread = refitted if refitted[1] < spread else (sampler, spread)
     plan = _plan(sampler, target)
-    proposal = Proposal(sampler, plan, spread * (1 + spread / 2) * sampler.sweep_time)
+    proposal = Proposal(sampler, plan, math.expm1(min(spread, 30)) * sampler.sweep_time)
     time = max(proposal.cost / target**2, plan.fewest * sampler.sweep_time) + _check_time(job, target) / 2
     return Offer(time, partial(_measure, proposal, walker, states))
 
@@ -88,7 +91,7 @@ def offer(job: Job) -> Offer:
 def _tried(job: Job, path: paths.Path, states: Array) -> tuple[Sampler, float]:
     """With the variance of log w among the states."""
     sampler = Sampler(job, path)
-    return sampler, float(_terms(sampler, states[:FEWEST_CHAINS]).sum(1).var())
+    return sampler, float(_gains(sampler, states[:FEWEST_CHAINS]).var())
 
 
 def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
@@ -100,14 +103,15 @@ def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
 
 
 def _plan(sampler: Sampler, target: float) -> Plan:
-    """The caps come from the proposal's own draws, so that they cut off whatever it does not reach."""
-    p = sampler.problem.p
-    often = np.where(np.arange(p)[::-1] % 4, np.nan, np.inf)
-    states = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=often, keep=GROUP // 2).states
-    caps = _caps(_terms(sampler, states.reshape(-1, p)))
-    jolt = math.exp(CAP)  # a mode just under the cap is left to the proposal, which may seldom reach it
-    fewest = max(3 * jolt / target, GROUPS * GROUP)
-    return Plan(ONE_SWEEP, sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w, caps, fewest, jolt)
+    """The cap comes from the proposal's own draws, so that it cuts off whatever they do not reach."""
+    cap, caps = (
+        CAP + estimate(sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP).log_w).value,
+        np.full(sampler.problem.p, np.nan),
+    )
+    caps[-1] = cap - sampler.path.constant
+    pilot = sampler.run(ONE_SWEEP, PILOT_GROUPS, GROUP, caps=caps).log_w
+    jolt = math.exp(min(cap - estimate(pilot).value, 30))  # a mode just under the cap may seldom be reached
+    return Plan(ONE_SWEEP, pilot, caps, max(3 * jolt / target, GROUPS * GROUP), jolt)
 
 
 def _measure(proposal: Proposal, walker: Sampler, states: Array) -> Result | None:
@@ -120,24 +124,12 @@ def _measure(proposal: Proposal, walker: Sampler, states: Array) -> Result | Non
     return result if result.status in SOUND else None
 
 
-def _terms(sampler: Sampler, states: Array) -> Array:
-    """What each coordinate, in the path's order, would add to the log weight of a chain that ends at each state."""
+def _gains(sampler: Sampler, states: Array) -> Array:
+    """The log weight, less the path's constant, of a chain that ends at each state."""
     path = sampler.path
     below = (path.coupling @ (states[:, path.order] - path.centre).T).T
     c = log_partition(sampler.prior, path.end[0] - below, path.end[1], sampler.shifts)
-    return c + below * (path.centre - path.square * below)
-
-
-def _caps(terms: Array) -> Array:
-    caps, first = np.full(terms.shape[1], np.nan), 0
-    while first < len(caps):
-        gains = terms[:, first:].cumsum(1)
-        wide = gains.var(0) > STAGE_VARIANCE
-        last = int(wide.argmax()) if wide.any() else len(wide) - 1
-        usual, sd = np.median(gains[:, last]), gains[:, last].std()
-        caps[first + last] = usual + np.clip(CAP_SDS * sd, CAP, 2 * CAP)
-        first += last + 1
-    return caps
+    return np.sum(c + below * (path.centre - path.square * below), axis=1)
 
 
 def _chains(job: Job, target: float) -> int:
@@ -155,8 +147,8 @@ def _missed(proposal: Proposal, walker: Sampler, states: Array) -> Missed | None
         seen = _Round.run(walker, proposal, states, sweeps)
         states, before, astray = seen.states, astray, seen.astray
         affordable = walker.budget > 2 * sweeps * count + walker.allowed / 2
-        rounds = [] if astray else [*rounds, seen]
-        if len(rounds) > 1:  # the first round after which all have mixed is the burn-in
+        rounds += [seen] if rounds or not astray else []
+        if len(rounds) > 1 and not astray:  # the first round after which all have mixed is the burn-in
             missed = _pooled(rounds[1:][-2:], job.rng)
             if missed.share > MOST_MISSED:
                 return None
@@ -165,7 +157,7 @@ def _missed(proposal: Proposal, walker: Sampler, states: Array) -> Missed | None
             saving = proposal.cost * (1 / room - 1 / (room + scatter / 2)) if room > target**2 / 4 else math.inf
             if saving < 2 * sweeps * count * walker.sweep_time or scatter < missed.se**2 / 4 or not affordable:
                 return missed
-        elif not affordable or (sweeps >= PATIENCE and astray > 0.7 * before):
+        elif not affordable or (sweeps >= PATIENCE and astray > 0.7 * before > 0):
             return None
         sweeps *= 2
 
@@ -186,21 +178,23 @@ def _first_states(walker: Sampler, count: int) -> Array:
 class _Round:
     states: Array  # at its end
     sweeps: int
-    astray: int  # chains that were never where the caps cut nothing
+    astray: int  # chains that were never renewed
     missed: Array  # each chain's mean of 1 − ρ
     outside: Array  # and one of its states, drawn in proportion to 1 − ρ
 
     @classmethod
     def run(cls, walker: Sampler, proposal: Proposal, states: Array, sweeps: int) -> "_Round":
         looks, outside = min(sweeps // 4, MOST_LOOKS), states.copy()
-        missed, nearest = np.zeros((2, len(states)))
+        missed, astray, rng = np.zeros(len(states)), np.ones(len(states), bool), walker.job.rng
         for _ in range(looks):
             states = walker.advance(np.ones(sweeps // looks + 1), states)
             coverage = proposal.coverage(states)
-            missed, nearest = missed + (1 - coverage), np.maximum(nearest, coverage)
-            chosen = walker.job.rng.random(len(states)) * missed < 1 - coverage
+            missed += 1 - coverage
+            chosen = rng.random(len(states)) * missed < 1 - coverage
             outside[chosen] = states[chosen]
-        return cls(states, sweeps, int((nearest < 1).sum()), missed / looks, outside)
+            renewed = rng.random(len(states)) < coverage
+            states[renewed], astray[renewed] = proposal.draws(len(states))[renewed], False
+        return cls(states, sweeps, int(astray.sum()), missed / looks, outside)
 
 
 def _pooled(rounds: list[_Round], rng: np.random.Generator) -> Missed:
