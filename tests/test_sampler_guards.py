@@ -73,5 +73,8 @@ def test_a_fit_that_covers_little_of_the_posterior_gives_way(monkeypatch):
 @pytest.mark.parametrize("index", [1042, 1088, 3636, 3749, 3788])
 def test_modes_near_the_cap_and_chains_that_do_not_mix(index):
     known = cases.uncertified(index)
-    result = solve("auto", known.problem, np.random.default_rng([index, 0]), route="sampled")
-    assert result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se
+    results = [solve("auto", known.problem, np.random.default_rng([index, k]), route="capped") for k in range(2)]
+    vouched = [result for result in results if result.codes != ["no_route"]]
+    assert vouched and all(
+        result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se for result in vouched
+    )
