@@ -33,10 +33,7 @@ PARTICLES = Peer(
     "particles",
     "particles_smc.py",
     "particles",
-    {
-        name: {"chains": chains, "length": 1000}
-        for name, chains in {"n3": 20, "eye": 20, "locus": 10, "growth": 100}.items()
-    },
+    {name: {"chains": chains, "length": 1000} for name, chains in {"n3": 20, "eye": 20, "growth": 100}.items()},
 )
 MILLIPEDE = Peer("millipede", "millipede_wtgs.py", "millipede", {"n3": {"subset": None}, "locus": {"subset": 256}})
 HEADERS = (

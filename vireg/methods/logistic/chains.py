@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from vireg import progress
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.logistic import PROPOSED, Coordinates, Rows, sweep
 from vireg.methods.logistic.fits import Fit
@@ -49,7 +50,7 @@ class Chains:
         count, size = len(states.beta), sum(self._rows.columns.shape)
         width = WIDTH * int(np.clip(min(CHUNK / size, count / 2) // WIDTH, 1, MOST_BLOCKS))
         chunks = [states.take(slice(first, first + width)) for first in range(0, count, width)]
-        with ThreadPoolExecutor(self.threads) as pool:
+        with ThreadPoolExecutor(self.threads, initializer=progress.handed_on()) as pool:
             log_w, ends = zip(
                 *pool.map(self._run, [times] * len(chunks), chunks, self.rng.spawn(len(chunks))), strict=True
             )

@@ -26,6 +26,7 @@ FEWEST_CHAINS, MOST_CHAINS = GROUPS * WIDTH, 2**24
 SATURATED = 0.4  # a relative error so near its ceiling of 1 that the true one may be far larger
 KEPT_STATES, KEPT_NUMBERS = 2**16, 2**24  # the most that are held for summaries
 ROUNDING_SHARE = 1 / 5  # of the expected standard error, that rounding may take
+ROUNDING = 1e-9  # nats by which two exact values may differ
 MARGIN, FASTEST_GROWTH = 1.3, 8  # a run grows by a little more than seems needed, but by no more than this at once
 UNEVEN = Note("uneven_weights", "the weights are too uneven", "error")
 
@@ -129,7 +130,7 @@ def _least_error(problem: Problem, chains: int) -> float:
 
 def under_bound(problem: Problem, found: Estimate) -> Note | None:
     shortfall = mean_field(problem).value - found.value
-    if shortfall > 4 * found.se + 1e-13 * abs(found.value):
+    if shortfall > 4 * found.se + ROUNDING + 1e-13 * abs(found.value):
         return Note("under_bound", f"the estimate lies {shortfall:.3g} under mean field's lower bound", "error")
     return None
 

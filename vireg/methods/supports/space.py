@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from vireg import progress
 from vireg.compiled.lanes import WIDTH
 from vireg.compiled.supports import NEVER, Columns
 from vireg.model.arrays import Array
@@ -96,7 +97,7 @@ class Space:
     def map(self, function: Callable[[Any], T], tasks: Iterable[Any]) -> list[T]:
         if self.threads == 1:
             return list(map(function, tasks))
-        with ThreadPoolExecutor(self.threads) as pool:
+        with ThreadPoolExecutor(self.threads, initializer=progress.handed_on()) as pool:
             return list(pool.map(function, tasks))
 
     def key(self, members: Array) -> Array:
