@@ -51,7 +51,11 @@ def choice(columns: Columns, row: int) -> list[str]:
     text = OPENINGS[found.finding]
     if found.finding != "unmeasured":
         error = f" ± {found.se:.2f}" if found.se >= 0.005 else ""
-        cost = f"{found.cost:,.2f}{error}" if found.cost > max(2 * found.se, 0.005) else "no measurable"
-        text += f": it costs {cost} nats of true evidence"
+        measurable = found.cost > max(2 * found.se, 0.005)
+        text += (
+            f": it costs {found.cost:,.2f}{error} nats of true evidence"
+            if measurable
+            else ": it has no measurable cost"
+        )
     contrasts = [f"{label(key)} = {naive[key]:.3g} for {true[key]:.3g}" for key in found.apart[:NAMED]]
     return [f"{text}. It takes {', '.join(contrasts)}." if contrasts else f"{text}."]

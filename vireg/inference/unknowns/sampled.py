@@ -20,12 +20,14 @@ from vireg.inference.unknowns.reweighting import Anchor
 from vireg.inference.unknowns.surface import Height, Part, Slope, Surface, differences, height_of, place
 from vireg.methods.method import Method, is_binomial
 from vireg.methods.result import SOUND, Draws, Result
+from vireg.methods.sampling.job import Job, sweep_time
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 from vireg.model.unknowns import Values
 
 NOISE_SHARE = 0.7  # of the target, for the points' own errors; the rest is for the rule and the ascent
 LOOSEST = 0.15  # beyond this standard error a sampler saves little, and judges its weights less well
+LEAST_BUDGET = 0.01  # of a sampler's default, for the lightest points
 SUMMARY_SE = 0.02  # by default, and over all the points, in an inclusion probability
 NUMBERS, FEWEST_DRAWS = 2**20, 100  # that an anchor keeps
 FULL_ANCHORS = 24  # later ones keep an eighth as many, which bounds the memory
@@ -75,6 +77,10 @@ class SampledSurface(Surface):
 
     def measured(self, values: Values, se: float, share: float = 0.0) -> Result:
         goals = {"se": se, "summary_se": self.options.get("summary_se", SUMMARY_SE) / math.sqrt(max(share, 1e-4))}
+        if share and not self.options.get("budget"):  # a hard point in the tails may fail, and then counts as an error
+            fixed = self.problem.at(values)
+            whole = Job(fixed, self.rng).sweeps(sweep_time(fixed, fixed.given_coupling))
+            goals["budget"] = math.ceil(whole * max(share, LEAST_BUDGET))
         return self.run(values, **{name: goal for name, goal in goals.items() if name in self.method.options})
 
     def measure(self, z: Array, share: float) -> Height:
@@ -106,8 +112,11 @@ class SampledSurface(Surface):
         heavy, wrong = points[weights > min(EDGE, weights.max() / 2)], False
         for z in heavy[np.unique([heavy.argmin(0)[self.integrated], heavy.argmax(0)[self.integrated]]).astype(int)]:
             if place(z) in self.sources and place(self.sources[place(z)][0].z) != place(z):
-                before = self.heights.pop(place(z))
-                wrong |= _above(self.anchor(z), before)
+                before, source = self.heights.pop(place(z)), self.sources[place(z)]
+                wrong |= _above(after := self.anchor(z, EDGE), before)
+                if not after.sound:  # a check that fails refutes nothing
+                    self.heights[place(z)], self.sources[place(z)] = before, source
+                    self.results[place(z)] = source[0].result
         if wrong:
             self.trust /= 2
             for key in [key for key, (anchor, _) in self.sources.items() if place(anchor.z) != key]:
