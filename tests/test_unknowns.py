@@ -252,3 +252,16 @@ def test_a_method_that_is_unsound_where_it_matters_gives_no_value():
     result = vireg.solve(vireg.problem(LONGLEY, "TOTEMP"), "ep")
     assert (result.status, result.codes[-1], np.isnan(result.value)) == ("unreliable", "no_value", True)
     assert result.note.startswith("at sigma2 = ")
+
+
+def test_draws_are_not_reweighted_to_a_much_wider_slab():
+    """Along collinear columns those weights have no variance. They give a value 9 standard errors low."""
+    x = np.array(
+        [[-3.74, -3.69, -3.54, -3.52], [0.0, -0.64, -0.99, -0.81], [0.0, 0.0, 0.69, 0.72], [0.0, 0.0, 0.0, -0.67]]
+    )
+    y = np.array([-1.97, 2.36, -0.49, -0.37])
+    log_sd, weights = legendre(np.log(0.03), np.log(10), 120)
+    expected = logsumexp(brute(x, y, 0.3, np.exp(log_sd), 1.0)[0], b=weights / np.log(10 / 0.03))
+    problem = vireg.problem(x, y, prior=spike_slab(0.3, {"log_uniform": [0.03, 10]}), sigma2=1)
+    result = vireg.solve(problem, "auto", seed=31, route="sampled")
+    assert abs(result.value - expected) < 3 * result.se < 0.05

@@ -20,6 +20,9 @@ from vireg.model.arrays import Array
 from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
+# Where the data say little, the ratios to a normal that is √2 times as wide have no variance. They then look even, and
+# err low.
+WIDEST = 1.35
 PIECE = 512  # draws that are made dense at once
 FOLDS = 32  # into which the batches are gathered, for standard errors
 
@@ -40,6 +43,9 @@ class Anchor:
     def reweighted(self, other: Problem) -> tuple[float, Array] | None:
         """The rise in the log evidence, and the draws' new weights."""
         if _support(other.prior) != _support(self.fixed.prior):
+            return None
+        pieces = zip(other.prior.pieces, self.fixed.prior.pieces, strict=True)
+        if any(new.scale > WIDEST * old.scale for new, old in pieces):
             return None
         ratios = self._log_joint(other) - self.own
         if not np.isfinite(ratios).all():
