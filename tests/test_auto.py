@@ -1,5 +1,7 @@
 """The choice of a route, and what every route must give."""
 
+from dataclasses import replace
+
 import cases
 import hidden
 import numpy as np
@@ -122,3 +124,13 @@ def test_ten_blocks_of_twin_columns():
     result = solve("auto", known.problem)
     assert (result.status, route(result)) == ("ok", "beam") and abs(result.value - known.log_z) < 4 * result.se
     assert result.coefficients["inclusion"] == pytest.approx(known.inclusion, abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["beam", "capped"])
+def test_a_true_value_at_the_end_of_its_interval_leaves_the_coverage_in_doubt(name):
+    problem, _ = coupled("dense", 6, f.spike_slab(0.3, f.normal(0, 3)), 0.02, seed=1)
+    exact = solve("exact", problem).coefficients
+    strongest, truth = np.abs(exact["mean"]).argmax(), np.zeros(6)
+    truth[strongest] = exact["mean"][strongest] + 1.96 * exact["sd"][strongest]
+    found = solve("auto", replace(problem, truth=truth), route=name).statistics
+    assert 0.3 < found["coverage_nonzero_se"] < 0.8  # it is 0 or 1, as by a coin

@@ -9,7 +9,7 @@ and E ζ(β, β₀, x) for each of the user's `statistics`. A coefficient is sel
     power      the share selected among those whose β₀ is not 0        coverage_nonzero   coverage among the same
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ SELECTED = 0.5 + 1e-9  # the inclusion to exceed, which one of exactly ½ must n
 # P(β < β₀) and P(β ≤ β₀). They stay among the coefficients until any mixture over hyperparameters is formed.
 CDF = ("<", "<=")
 _GUESSES = (0.0, 0.37, -0.61, 1e9, -1e9)  # of β₀, to see whether a statistic depends on it
+STEPS = ("coverage", "coverage_nonzero", "fdr", "power")
+Tails = tuple[Array, Mapping[str, Array]]  # each coefficient's P(β = 0), and its averages of the integrands
 Summary = tuple[dict[str, float], dict[str, Array]]
 
 
@@ -99,6 +101,31 @@ def summarise(
     if truth is not None:
         statistics |= _selection(coefficients["inclusion"] > SELECTED, truth != 0, terms.get("coverage"), weights)
     return statistics, coefficients
+
+
+def step_errors(truth: Array | None, whole: Tails, rests: Sequence[Tails]) -> dict[str, float]:
+    """Standard errors of the statistics that count coefficients past a threshold, from a jackknife's estimates.
+
+    Leaving one fold out seldom carries a coefficient across, so each departure is stretched to the whole's own error.
+    """
+
+    def counted(zero: Array, averages: Mapping[str, Array]) -> dict[str, float]:
+        statistics = summarise(zero, zero, zero, truth, {name: averages[name] for name in CDF if name in averages})[0]
+        return {name: statistics[name] for name in STEPS if name in statistics}
+
+    def stretched(own: Array, rest: Array) -> Array:
+        return own + (len(rests) - 1) ** 0.5 * (rest - own)
+
+    if truth is None:
+        return {}
+    (zero, averages), centre = whole, counted(*whole)
+    moved = [
+        counted(stretched(zero, own), {name: stretched(averages[name], more[name]) for name in CDF if name in more})
+        for own, more in rests
+    ]
+    return {
+        f"{name}_se": float(np.mean([(each[name] - centre[name]) ** 2 for each in moved]) ** 0.5) for name in centre
+    }
 
 
 def _selection(selected: Array, real: Array, covered: Array | None, weights: Array) -> dict[str, float]:

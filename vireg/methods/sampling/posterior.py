@@ -61,9 +61,12 @@ def _summarise(
     sums = {name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]}
     statistics, coefficients = _from_averages(problem, sums)
     squares = dict.fromkeys([*statistics, " mean", " inclusion"], 0.0)
+    rests = []
     for k, fold in enumerate(folds):
         rest = max(1 - weights[k::FOLDS].sum(), 1e-12)
-        others, theirs = _from_averages(problem, {name: (sums[name] - fold[name]) / rest for name in sums})
+        averages = {name: (sums[name] - fold[name]) / rest for name in sums}
+        rests.append((averages[" zero"], {name: averages[name] for name in summaries.CDF if name in sums}))
+        others, theirs = _from_averages(problem, averages)
         for name in statistics:
             squares[name] += (others[name] - statistics[name]) ** 2
         for name in "mean", "inclusion":
@@ -77,6 +80,7 @@ def _summarise(
         ratios.append(max(errors["distance"], errors["mse"]) / scale)
         statistics["mse"] = max(statistics["mse"] - float(np.mean(squares[" mean"])), 0.0)  # the noise's own share
     statistics |= {f"{name}_se": float(errors[name]) for name in statistics}
+    statistics |= summaries.step_errors(problem.truth, (sums[" zero"], sums), rests)
     return Posterior(
         statistics,
         coefficients | {"mean_se": errors[" mean"], "inclusion_se": errors[" inclusion"]},

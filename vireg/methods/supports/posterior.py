@@ -16,6 +16,8 @@ def summarise(problem: Problem, folds: Array, draws: Draws, others: Mapping[str,
     """Each of `folds` estimates three rows: P(β ≠ 0), E β and E β². `others` are statistics with a value a fold."""
     count, averages = len(folds), _averages(problem, draws, len(folds))
 
+    tails: list[summaries.Tails] = []  # of the whole, and then without each fold
+
     def without(fold: int | None) -> summaries.Summary:
         def mean(values: Array) -> Array:
             return values.mean(0) if fold is None else (values.sum(0) - values[fold]) / (count - 1)
@@ -23,6 +25,7 @@ def summarise(problem: Problem, folds: Array, draws: Draws, others: Mapping[str,
         inclusion, first, second = centre if fold is None else (count * centre - folds[fold]) / (count - 1)
         terms = {name: mean(values) for name, values in averages.items()}
         variance, zero = np.maximum(second - first**2, 0), np.clip(1 - inclusion, 0, 1)
+        tails.append((zero, terms))
         statistics, coefficients = summaries.summarise(first, variance, zero, problem.truth, terms)
         return statistics | {name: float(mean(values)) for name, values in others.items()}, coefficients
 
@@ -32,6 +35,7 @@ def summarise(problem: Problem, folds: Array, draws: Draws, others: Mapping[str,
         f"{name}_se": float(np.std([rest.get(name, value) for rest in rests]) * (count - 1) ** 0.5)
         for name, value in statistics.items()
     }
+    errors |= summaries.step_errors(problem.truth, tails[0], tails[1:])
     inclusion_se, mean_se = folds[:, :2].std(0, ddof=1) / count**0.5
     if "mse" in statistics:
         statistics["mse"] = max(statistics["mse"] - float(np.mean(mean_se**2)), 0.0)  # the noise's own share
