@@ -7,6 +7,7 @@ import hidden
 import numpy as np
 import problems
 import pytest
+from scipy.optimize import bisect
 from small import coupled, enumerated
 
 import vireg
@@ -129,8 +130,12 @@ def test_ten_blocks_of_twin_columns():
 @pytest.mark.parametrize("name", ["beam", "capped"])
 def test_a_true_value_at_the_end_of_its_interval_leaves_the_coverage_in_doubt(name):
     problem, _ = coupled("dense", 6, f.spike_slab(0.3, f.normal(0, 3)), 0.02, seed=1)
-    exact = solve("exact", problem).coefficients
-    strongest, truth = np.abs(exact["mean"]).argmax(), np.zeros(6)
-    truth[strongest] = exact["mean"][strongest] + 1.96 * exact["sd"][strongest]
-    found = solve("auto", replace(problem, truth=truth), route=name).statistics
+    strongest = np.eye(6)[np.abs(problem.truth).argmax()]
+
+    def covered(value):
+        return solve("exact", replace(problem, truth=value * strongest)).statistics["coverage_nonzero"] - 0.5
+
+    found = solve(
+        "auto", replace(problem, truth=bisect(covered, problem.truth @ strongest, 20) * strongest), route=name
+    ).statistics
     assert 0.3 < found["coverage_nonzero_se"] < 0.8  # it is 0 or 1, as by a coin
