@@ -135,7 +135,7 @@ def test_a_true_value_at_the_end_of_its_interval_leaves_the_coverage_in_doubt(na
     def covered(value):
         return solve("exact", replace(problem, truth=value * strongest)).statistics["coverage_nonzero"] - 0.5
 
-    found = solve(
-        "auto", replace(problem, truth=bisect(covered, problem.truth @ strongest, 20) * strongest), route=name
-    ).statistics
-    assert 0.3 < found["coverage_nonzero_se"] < 0.8  # it is 0 or 1, as by a coin
+    at_the_end = replace(problem, truth=bisect(covered, problem.truth @ strongest, 20) * strongest)
+    found = [solve("auto", at_the_end, np.random.default_rng(seed), route=name).statistics for seed in range(8)]
+    # It is 0 or 1, as by a coin, so the errors should have a root mean square of about ½ or more.
+    assert 0.4 < np.mean([each["coverage_nonzero_se"] ** 2 for each in found]) ** 0.5 < 0.7
