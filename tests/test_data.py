@@ -255,8 +255,8 @@ def test_impossible_arrays_are_refused(read_arrays, arrays, message):
 
 
 def test_keys_that_statistics_cannot_obey_are_refused(read_arrays):
-    with pytest.raises(InputError, match="`standardize` does not apply"):
-        read_arrays(GOOD, standardize=True)
+    with pytest.raises(InputError, match="`intercept` does not apply"):
+        read_arrays(GOOD, intercept=True)
 
 
 def test_statistics_without_yty_give_gaps_but_no_evidence(tmp_path, read_arrays):

@@ -409,6 +409,7 @@ def random_results(seed):
 
     methods = rng.permutation(list(METHODS))[: rng.integers(1, 7)].tolist()
     shared = one([{}, {"data": {"file": "a.csv"}, "yty": one([1.0, math.nan])}])
+    shared |= {"outside": {"file": "fit.csv"}} if "outside" in methods else {}
     settings = {(one([2, 3]), one([1.0, 2.0]), one(["uniform", "sphere"])) for _ in range(one([1, 4]))}
     return stored(
         *(

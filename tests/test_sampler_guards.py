@@ -78,3 +78,11 @@ def test_modes_near_the_cap_and_chains_that_do_not_mix(index):
     assert vouched and all(
         result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se for result in vouched
     )
+
+
+def test_a_budget_too_small_for_the_modes_is_admitted():
+    result = solve("ais", hidden.named("triple").problem(), budget=2000)
+    assert (
+        result.status == "unreliable"
+        and ais._choose_start(Job(hidden.named("triple").problem(), None, budget=2000), "auto").coarse
+    )

@@ -37,6 +37,7 @@ LONGEST_EXACT, QUICK_EXACT = 6e10, 3e9
 EXACT_TOLERANCES = (0.0, 3e-5, 1e-4, 3e-4)  # nats, by the number of hyperpriors
 POINTS = (1, 40, 800, 5000)  # of the lattice, likewise
 FITTING_POINTS = (50, 100, 800, 5000)  # and for each fitted number
+CHEAP_POINTS = (0, math.inf, 300, 16)  # the largest p at which an approximation gets the finer lattice, likewise
 POINT_TIME = 2e6  # the least nanoseconds that one takes
 NARROW, DENSE_LEAD = 64, 4.0  # columns, up to which any support is cheap; and nats
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
@@ -110,7 +111,7 @@ def _integrated(problem: Problem) -> int:
 def _accuracy(problem: Problem) -> Accuracy:
     """For an approximation, which is not worth thousands of points."""
     dimensions = _integrated(problem)
-    return MEDIUM if dimensions == 1 or (dimensions == 2 and problem.p <= 300) else COARSE
+    return MEDIUM if problem.p <= CHEAP_POINTS[dimensions] else COARSE
 
 
 def _guesses(problem: Problem) -> list[Array]:

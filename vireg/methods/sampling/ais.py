@@ -32,6 +32,7 @@ SPREAD = 0.4  # of the weights, that the pilot aims for: longer schedules gain n
 USUAL_SWEEPS, MOST_SWEEPS = 500, 100_000  # from the prior
 EXPLORATION = 2e7  # coordinate updates that a run from the prior spends at least, in search of rare modes
 STRIDE = 2.0
+OVERDRAFT = 8  # times the budget, that the least schedule for the modes may take
 UNSEEN = 5.0  # nats above the usual weights, from which a chain is too rare for the run to have counted its like
 SLACK = 3.0  # nats by which the ELBOs of two optima may misjudge the ratio of their modes' masses
 MOST_CHECKED = 6  # optima
@@ -39,6 +40,7 @@ SETTLING = 4  # sweeps in which a draw from mean field becomes one from its mode
 UNCERTIFIED = Note(
     "forced_start", "mean field's optimum is not certified unique, so a start there may miss other modes", "error"
 )
+COARSE = Note("coarse_schedule", "the budget allows too few sweeps to count the modes that were found", "error")
 COLLINEAR = Note("forced_start", "the columns are too collinear for chains to leave mean field's start", "error")
 
 
@@ -60,6 +62,7 @@ class Start(NamedTuple):
     schedule: Schedule
     exploration: float = 0.0
     doubt: Note | None = None  # why the result could not be trusted, if the user insists on this start
+    coarse: bool = False  # whether the budget cannot pay for a schedule that is fine enough
 
 
 def ais(problem: Problem, rng: np.random.Generator, threads: int = 1, start: str = "auto", **goal: Any) -> Result:
@@ -91,7 +94,7 @@ def _prepare(job: Job, start: str) -> tuple[Sampler, Start, Plan]:
 
 def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
     """Try longer schedules while the result is in doubt, as far as the budget goes."""
-    problem, (_, schedule, exploration, forced), bounds = sampler.problem, start, []
+    problem, (_, schedule, exploration, forced, coarse), bounds = sampler.problem, start, []
     while True:
         sweeps = len(plan.times) - 1
         if problem.truth is not None and problem.setting.well_specified and not forced:
@@ -103,22 +106,27 @@ def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
             break
         plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)), exploration)
     # Only the first schedule is chosen without sight of the truth, so only its reverse run is a bound.
-    return replace(to_result(sampler, outcome, forced or doubt), columns={"ais_upper": bounds[0]} if bounds else {})
+    return replace(
+        to_result(sampler, outcome, forced or doubt or (COARSE if coarse else None)),
+        columns={"ais_upper": bounds[0]} if bounds else {},
+    )
 
 
 def _choose_start(job: Job, start: str) -> Start:
     problem = job.problem
+    affordable = job.sweeps(sweep_time(problem, problem.coupling)) / (2 * FEWEST_CHAINS)  # sweeps
     if start == "nmf" or (start == "auto" and certified(problem)):
         finest, doubt = _finest_from_mean_field(problem), None
-        affordable = job.sweeps(sweep_time(problem, problem.coupling)) / (2 * FEWEST_CHAINS)
         if not certified(problem):
             doubt = UNCERTIFIED
         elif len(finest) - 1 > np.clip(affordable, 1, MOST_SWEEPS):
             finest, doubt = finest[[0, -1]], COLLINEAR
         if start == "nmf" or not doubt:
             return Start(paths.from_mean_field(problem), Schedule(np.array([0.0, 1.0]), finest), doubt=doubt)
-    schedule = Schedule(paths.prior_times(problem, 256), _finest_from_prior(problem))
-    return Start(paths.from_prior(problem), schedule, EXPLORATION)
+    finest = _finest_from_prior(problem)
+    coarse = len(finest) - 1 > OVERDRAFT * affordable
+    schedule = Schedule(paths.prior_times(problem, 256), finest[:1] if coarse else finest)
+    return Start(paths.from_prior(problem), schedule, EXPLORATION, coarse=coarse)
 
 
 def _finest_from_prior(problem: Problem) -> Array:

@@ -65,7 +65,10 @@ def sample(sampler: Sampler, plan: Plan, may_give_up: bool = False) -> Sample:
     job, sweeps, pilot = sampler.job, len(plan.times) - 1, estimate(plan.pilot, plan.resampled)
     target = job.target(pilot.value)
     aim = min(math.sqrt(max(target**2 - plan.missed.se**2, target**2 / 4)), 0.8 * LARGEST_ERROR)
-    variance, most = math.expm1(estimate(plan.pilot).spread), min(sampler.budget / sweeps, MOST_CHAINS)
+    variance, most = (
+        math.expm1(estimate(plan.pilot).spread),
+        float(np.clip(sampler.budget / sweeps, FEWEST_CHAINS, MOST_CHAINS)),
+    )
     # Resampled chains may show at once that the budget is not worth spending. Lattices often halve the variance.
     wanted = max(variance / aim**2 / 2, plan.fewest)
     groups, size = _layout(job.problem.p, sweeps, wanted, most / GROUPS if plan.resampled else most)

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from vireg.model.outcomes import Outcomes
 from vireg.study.data import Observed
-from vireg.study.data.coding import coded_names
 from vireg.study.data.observed import digest
 from vireg.study.phrases import some
 from vireg.study.syntax.fields import Refusal
@@ -48,6 +47,8 @@ def check_size(p: int, n: int) -> None:
 
 
 def _check_separation(rows: Outcomes, observed: Observed) -> None:
+    from vireg.study.data.coding import coded_names  # which loads pandas
+
     training = observed.training
     if len(columns := rows.separating()):
         coded = coded_names(training.inputs[: training.covariates], training.levels, training.intercept)
