@@ -28,6 +28,7 @@ from vireg.model.unknowns import Values
 NOISE_SHARE = 0.7  # of the target, for the points' own errors; the rest is for the rule and the ascent
 LOOSEST = 0.15  # beyond this standard error a sampler saves little, and judges its weights less well
 LEAST_BUDGET = 0.01  # of a sampler's default, for the lightest points
+START_BUDGET = 0.04  # and for a point whose share is not yet known
 SUMMARY_SE = 0.02  # by default, and over all the points, in an inclusion probability
 NUMBERS, FEWEST_DRAWS = 2**20, 100  # that an anchor keeps
 FULL_ANCHORS = 24  # later ones keep an eighth as many, which bounds the memory
@@ -77,10 +78,10 @@ class SampledSurface(Surface):
 
     def measured(self, values: Values, se: float, share: float = 0.0) -> Result:
         goals = {"se": se, "summary_se": self.options.get("summary_se", SUMMARY_SE) / math.sqrt(max(share, 1e-4))}
-        if share and not self.options.get("budget"):  # a hard point in the tails may fail, and then counts as an error
+        if not self.options.get("budget"):  # a hard point in the tails may fail, and then counts as an error
             fixed = self.problem.at(values)
             whole = Job(fixed, self.rng).sweeps(sweep_time(fixed, fixed.given_coupling))
-            goals["budget"] = math.ceil(whole * max(share, LEAST_BUDGET))
+            goals["budget"] = math.ceil(whole * max(share or START_BUDGET, LEAST_BUDGET))
         return self.run(values, **{name: goal for name, goal in goals.items() if name in self.method.options})
 
     def measure(self, z: Array, share: float) -> Height:
