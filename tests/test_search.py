@@ -81,8 +81,16 @@ def test_a_mode_that_the_chains_miss_is_admitted_whatever_the_gap_elsewhere():
 
 
 @pytest.mark.usefixtures("without_jumps")
-def test_chains_that_never_reach_the_proposal_cannot_vouch_for_it():
-    assert capped.offer(Job(named("rare").problem(), np.random.default_rng(0))).run() is None
+@pytest.mark.parametrize("caught", [0.05, 1.0])
+def test_chains_that_never_reach_the_proposal_cannot_vouch_for_it(monkeypatch, caught):
+    """Those caught in the empty mode would pass for mass that the fit misses."""
+    case = named("rare")
+
+    def first_states(walker, count):
+        return np.outer(np.arange(count) >= caught * count, case.mean)
+
+    monkeypatch.setattr(capped, "_first_states", first_states)
+    assert capped.offer(Job(case.problem(), np.random.default_rng(0))).run() is None
 
 
 def test_a_certified_problem_is_not_searched():
