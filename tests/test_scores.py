@@ -22,7 +22,7 @@ def genotypes(n, p, seed):
 def study(n=500, p=10, seed=0):
     x = genotypes(n, p, seed)
     y = 0.7 * x.rs3.to_numpy() + np.random.default_rng(seed + 100).standard_normal(n)
-    fits = stats.linregress(x.to_numpy(), y[:, None], axis=0)
+    fits = pd.DataFrame([stats.linregress(column, y)._asdict() for column in x.to_numpy().T])
     return (
         x,
         y,
