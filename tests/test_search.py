@@ -152,3 +152,9 @@ def test_every_coupling_gives_its_squares_and_its_largest_entries(kind):
     assert values == pytest.approx(np.take_along_axis(correlation, columns, 1))
     assert np.abs(values) == pytest.approx(np.abs(couplings.Dense(matrix).closest(scale, 4)[1]))
     assert np.abs(values) == pytest.approx(-np.sort(-np.abs(correlation))[:, :4])
+
+
+def test_a_small_effect_from_two_large_ones_that_cancel():
+    known = cases.FAMILIES["groups"](5122)  # slabs at ±1
+    result = solve("ais", known.problem, np.random.default_rng(0), se=0.03)
+    assert result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se

@@ -68,6 +68,8 @@ def modes(problem: Problem) -> Modes:
     model = Surrogate(precision, field[columns], scales, problem.shifts[columns])
     climber = _Climber(model, *neighbours(problem).within(columns))
     best, others = climber.explore()
+    if any(piece.slope * piece.curvature or piece.low > 0 or piece.high < 0 for piece in problem.prior.pieces):
+        others += _cancelling(best, climber)
     heavy = [best, *(other for other in others if other.log_weight > best.log_weight - groups.NEGLIGIBLE)]
     heavy = heavy[:MOST_SUPPORTS]
     room = min(MOST_EXCHANGED, DEAR_EXCHANGED * problem.p) if problem.prior.tails else MOST_EXCHANGED
@@ -87,6 +89,7 @@ class _Optimum(NamedTuple):
     members: Array
     mean: Array
     log_weight: float
+    together: bool = False  # whether the columns in which it differs from the best all enter at once
 
 
 class _Climber:
@@ -169,6 +172,16 @@ def _better(best: Support, other: Support, others: dict[frozenset[int], _Optimum
     return best
 
 
+def _cancelling(best: _Optimum, climber: _Climber) -> list[_Optimum]:
+    """Changes that redraw a member with its closest neighbour, for slabs whose mass lies away from the spike.
+
+    Those make a small effect from two large ones that nearly cancel, which the surrogate never needs to do.
+    """
+    close = np.isin(climber.blocks[:, 0], best.members) & (climber.closeness[climber.blocks[:, 0]] >= CLOSE)
+    pairs = [pair for pair in climber.blocks[close, :2] if pair[1] not in best.members]
+    return [_Optimum(np.setxor1d(best.members, pair), best.mean, -np.inf, together=True) for pair in pairs]
+
+
 def _is_remote(best: _Optimum, other: _Optimum, precision: Array) -> bool:
     """Whether it is heavy, and differs in many columns that are correlated, so that it is no sum of small changes."""
     sides = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
@@ -185,6 +198,8 @@ def _exchanges(best: _Optimum, others: list[_Optimum], precision: Array, room: i
     for other in others:
         leaving, entering = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
         size = len(leaving) + len(entering)
+        if other.together:
+            leaving, entering = leaving[:0], np.append(leaving, entering)
         if len(leaving) == len(entering) == 1:
             (i,), (j,) = leaving, entering
             if precision[i, j] ** 2 >= CLOSE**2 * precision[i, i] * precision[j, j]:
