@@ -90,6 +90,12 @@ def with_moments(problem: Problem, sites: Array, mean: Array, variance: Array, u
     return np.array([problem.coupling @ mean + (problem.d + lam) * mean - problem.h, lam])
 
 
+def weakened(problem: Problem, sites: Array, share: float) -> Array:
+    """Sites with this share of the precision, whose Gaussian has the same mean."""
+    (g, lam), inverse = sites, _inverse_factor(problem, sites[1])
+    return np.array([g - (1 - share) * lam * ((inverse @ (problem.h + g)) @ inverse), share * lam])
+
+
 def _inverse_factor(problem: Problem, lam: Array) -> Array:
     return lapack.dtrtri(cholesky(problem.coupling.dense(), problem.d + lam), lower=True, overwrite_c=True)[0]
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from vireg import progress
 from vireg.compiled.lanes import WIDTH
-from vireg.methods.approximate.ep import Fit, fitted, with_moments
+from vireg.methods.approximate.ep import Fit, fitted, weakened, with_moments
 from vireg.methods.approximate.nmf import from_truth, mean_field
 from vireg.methods.result import SOUND, Result
 from vireg.methods.sampling import paths
@@ -29,12 +29,14 @@ from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
 from vireg.methods.sampling.tilted import draw_tilted, log_partition
 from vireg.methods.sampling.weights import estimate
 from vireg.model.arrays import Array
+from vireg.model.priors import Tilt
 from vireg.model.problem import Problem
 
 FIT_TOLERANCE = 0.03  # of EP's moments; a closer fit makes no better proposal
 FIT_UPDATES = 20
+LOOSE = 0.6  # the share of their precision that loosened sites keep
 PILOT_GROUPS, GROUP = 4, 128
-REFIT_ABOVE = 1.0  # the variance of log w
+GOOD_ENOUGH = (0.3, 1.0)  # the variance of log w that spares the second proposal, and the dearer third
 CAP = math.log(30)  # above the mean weight
 UNSEEN = 1.0  # the chains may have missed a share of so many over their number
 FEWEST_CHAINS = 256
@@ -78,10 +80,11 @@ def offer(job: Job) -> Offer:
     target = job.target(fit.value)
     affordable = max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH)
     states = walker.advance(np.ones(FIRST_ROUND), _first_states(walker, min(_chains(job, target), affordable)))
-    sampler, spread = _tried(job, paths.from_fit(problem, fit), states)
-    if spread > REFIT_ABOVE:
-        refitted = _tried(job, _refitted(problem, fit, states), states)
-        sampler, spread = refitted if refitted[1] < spread else (sampler, spread)
+    tried = [_tried(job, paths.from_fit(problem, fit), states)]
+    for other, enough in zip((_loosened, _refitted), GOOD_ENOUGH, strict=True):
+        if min(spread for _, spread in tried) > enough:
+            tried.append(_tried(job, other(problem, fit, _conditionals(problem, states)), states))
+    sampler, spread = min(tried, key=lambda pair: pair[1])
     plan = _plan(sampler, target)
     proposal = Proposal(sampler, plan, math.expm1(min(spread, 30)) * sampler.sweep_time)
     time = max(proposal.cost / target**2, plan.fewest * sampler.sweep_time) + _check_time(job, target) / 2
@@ -89,14 +92,23 @@ def offer(job: Job) -> Offer:
 
 
 def _tried(job: Job, path: paths.Path, states: Array) -> tuple[Sampler, float]:
-    """With the variance of log w among the states."""
-    sampler = Sampler(job, path)
-    return sampler, float(_gains(sampler, states[:FEWEST_CHAINS]).var())
+    """With the variance of log w among the states. Those far above the cap cost no more than those just above it."""
+    gains = _gains(sampler := Sampler(job, path), states[:FEWEST_CHAINS])
+    return sampler, float(np.minimum(gains, np.quantile(gains, 0.25) + 2 * CAP).var())
 
 
-def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
+def _conditionals(problem: Problem, states: Array) -> Tilt:
+    return problem.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
+
+
+def _loosened(problem: Problem, fit: Fit, tilt: Tilt) -> paths.Path:
+    """EP's means with weaker sites, which allow for the prior's tails. The least certain inclusions go first."""
+    zero = tilt.zero.mean(0)
+    return paths.from_sites(problem, weakened(problem, fit.sites, LOOSE), zero * (1 - zero))
+
+
+def _refitted(problem: Problem, fit: Fit, tilt: Tilt) -> paths.Path:
     """With the moments that the chains show, in place of EP's. The coordinates that vary most go first."""
-    tilt = problem.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
     variance = tilt.variance.mean(0) + tilt.mean.var(0)
     sites = with_moments(problem, fit.sites, tilt.mean.mean(0), variance, FIT_UPDATES // 2)
     return paths.from_sites(problem, sites, variance**0.25)
