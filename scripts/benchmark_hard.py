@@ -29,11 +29,12 @@ from vireg.methods.search import modes
 
 TARGET = 0.003
 RELEASE = Peer("ais", "release.py", "vireg", dict.fromkeys(hard.HARD, {"se": 0.1}))  # noqa: RUF024
+CHAINS = {"n3": 20, "locus": 5, "eye": 100, "growth": 100}  # its authors use 100, which takes hours at large p
 PARTICLES = Peer(
     "particles",
     "particles_smc.py",
     "particles",
-    {name: {"chains": chains, "length": 1000} for name, chains in {"n3": 20, "eye": 20, "growth": 100}.items()},
+    {name: {"chains": chains, "length": 1000} for name, chains in CHAINS.items()},
 )
 MILLIPEDE = Peer("millipede", "millipede_wtgs.py", "millipede", {"n3": {"subset": None}, "locus": {"subset": 256}})
 HEADERS = (

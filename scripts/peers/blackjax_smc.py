@@ -6,10 +6,10 @@ import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from blackjax.smc import extend_params, resampling
 from job import answer, read
 from path import Path, compiled, log_normal
 from scipy import special
+from tempering import hamiltonian, tempered
 
 BLOCK = 20  # coordinates whose fields come from one matrix product; it must divide p
 
@@ -23,14 +23,9 @@ class GibbsState(NamedTuple):
 
 def uniform_model() -> tuple:
     log_start, coefficients = path.probit()
-    hmc = blackjax.hmc.build_kernel()
 
     def kernel(_: Any, step_size: Any) -> tuple:
-        def move(key: Any, state: Any, log_density: Any) -> tuple:
-            state, info = hmc(key, state, log_density, step_size, jnp.ones(p), job.leapfrogs)
-            return state, info.acceptance_rate
-
-        return log_normal, lambda z: path.log_ratio(coefficients(z)), move, blackjax.hmc.init
+        return log_normal, lambda z: path.log_ratio(coefficients(z)), *hamiltonian(job, p, step_size)
 
     return log_start, lambda key: jax.random.normal(key, (job.particles, p)), kernel
 
@@ -74,22 +69,4 @@ def atoms_model() -> tuple:
 
 
 log_start, draw, kernel = uniform_model() if job.prior["kind"] == "uniform" else atoms_model()
-
-
-def stage(carry: tuple) -> tuple:
-    key, state, step_size, total = carry
-    key, subkey = jax.random.split(key)
-    parts = kernel(state.tempering_param, step_size)
-    smc = blackjax.adaptive_tempered_smc(*parts, extend_params({}), resampling.systematic, job.ess, num_mcmc_steps=1)
-    state, info = smc.step(subkey, state)
-    step_size *= jnp.exp(0.5 * (jnp.mean(info.update_info) - 0.8))  # towards 80% acceptance
-    return key, state, step_size, total + info.log_likelihood_increment
-
-
-def run(key: Any) -> Any:
-    key, subkey = jax.random.split(key)
-    start = key, blackjax.adaptive_tempered_smc.init(draw(subkey)), 1.3 * p**-0.25, 0.0
-    return jax.lax.while_loop(lambda carry: carry[1].tempering_param < 1, stage, start)[-1]
-
-
-answer(job, blackjax.__version__, compiled(run, log_start))
+answer(job, blackjax.__version__, compiled(tempered(job, draw, kernel, 1.3 * p**-0.25), log_start))
