@@ -8,6 +8,7 @@ from scipy import stats
 import vireg
 from vireg.errors import InputError
 from vireg.study.data import DataSource, new_rows, prepare, read_data
+from vireg.study.data.scores import PANEL_WARNING
 
 PRIOR = {"kind": "spike_slab", "inclusion": 0.1, "slab": {"kind": "normal", "sd": 0.3}}
 
@@ -84,7 +85,7 @@ def test_a_panel_is_shrunk_by_its_size(read):
     observed = read(assoc, panel, n=2000, ld_n=500)
     assert "Shrank the correlations by 0.025, to allow for a panel of 500 other people." in observed.account
     assert observed.data.gram.dense()[0, 1] == pytest.approx(2000 * (1 - 0.025) * panel.iloc[0, 1])
-    assert "Warning" not in " ".join(observed.account)
+    assert [line for line in observed.account if "Warning" in line] == [PANEL_WARNING]
 
 
 @pytest.mark.parametrize(("n", "ld_n", "left"), [(500, "same", 99), (500, 500, 100), (10**6, "same", 100)])
@@ -92,7 +93,7 @@ def test_a_flipped_allele_is_named(read, n, ld_n, left):
     x, _, assoc = study(500, 100)
     assoc.loc[5, "Z"] *= -1
     observed = read(assoc, (x if ld_n == "same" else genotypes(500, 100, 5)).corr(), n=n, ld_n=ld_n)
-    (warning,) = [line for line in observed.account if line.startswith("Warning")]
+    (warning,) = [line for line in observed.account if line.startswith("Warning") and line != PANEL_WARNING]
     assert " rs5: " in warning and "flipped" in warning and "opposite effects" in warning
     assert len(observed.data.names) == left
 
@@ -123,7 +124,7 @@ def test_a_small_flipped_score_is_not_shrunk_away_in_silence(read):
     x, _, assoc = study(500, 100)
     at = (assoc.Z.abs() - 1.3).abs().idxmin()
     x, assoc = x.assign(twin=x[assoc.SNP[at]]), pd.concat([assoc, assoc.loc[[at]].assign(SNP="twin", Z=-assoc.Z[at])])
-    warnings = [line for line in read(assoc, x.corr()).account if line.startswith("Warning")]
+    warnings = [line for line in read(assoc, x.corr()).account if line.startswith("Warning") and line != PANEL_WARNING]
     assert "twin" in warnings[0] or assoc.SNP.iloc[at] in warnings[0]
 
 
@@ -167,3 +168,17 @@ def test_what_is_not_a_matching_correlation_matrix_is_refused(read):
         with pytest.raises(InputError, match=message):
             read(table, matrix, **given)
     assert "not r²" in " ".join(read(assoc, ld**2, ld_n=500).account)
+
+
+def test_a_panel_with_fewer_people_than_variants_keeps_a_pair_of_opposite_effects(keys):
+    def columns(n, seed):
+        x = np.random.default_rng(seed).standard_normal((n, 300))
+        x[:, 1] = 0.9 * x[:, 0] + 0.19**0.5 * x[:, 1]
+        return pd.DataFrame(x).add_prefix("rs")
+
+    x = columns(2000, 0)
+    r = x.corrwith(0.5 * (x.rs0 - x.rs1) + np.random.default_rng(1).standard_normal(2000))
+    assoc = pd.DataFrame({"SNP": x.columns, "Z": r * (1998 / (1 - r**2)) ** 0.5})
+    config = {"data": keys(assoc, columns(200, 2).corr(), n=2000, ld_n=200), "prior": PRIOR | {"inclusion": 0.003}}
+    inclusion = vireg.solve(vireg.problem_from_config(config | {"sigma2": 1}), "auto").coefficients["inclusion"]
+    assert inclusion[:2].min() > 0.9 and inclusion[2:].max() < 0.5

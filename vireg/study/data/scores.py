@@ -8,7 +8,9 @@ Even so, with a panel's R the columns together may seem to explain more than all
 pure noise are added, in which X is zero. They leave the likelihood of β as it was, and hold σ² near 1.
 """
 
+import itertools
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -35,13 +37,18 @@ ENTRY_ROUNDING = 1.5e-3  # a correlation kept to three decimals may differ by th
 OWN_SHRINKAGES = (1e-6, 8e-6, 4e-5, 2e-4, 0.001, 0.003, 0.01, 0.02, 0.04)  # the last covers some missing genotypes too
 EXCESS = 1e-4  # rounding may let p ≥ n columns explain this much more than all of y
 STRIP = 64  # rows that are checked at once, in the cache
-MATRICES = 4  # of p × p, that are held at once
+MATRICES = 5  # of p × p, that are held at once
 # With a panel, s = this × (1/n + 1/ld_n). On real genotypes that were split into a study and a panel, in three
 # proportions, the z-scores were likeliest under their true effects at 2 to 20, and from 10 on no allele seemed flipped.
 PANEL_PEOPLE = 10
 PANEL_Z = 2  # a panel's own errors make smaller z-scores look flipped
 RAISES, MANY, CLIP = (1, 2, 4), 100, 3.0  # factors on s; the columns that it takes to judge s; a cap on each one's say
+SURE = 5  # standard errors from 0, for a panel's correlation
 MOST_SHRINKAGE = 0.5
+PANEL_WARNING = (
+    "Warning: no status or standard error covers the panel's own error. "
+    "It can add false signals beside strong ones, and hide close neighbours with opposite effects."
+)
 MOST_EXPLAINED = 0.1  # of yᵀy, once rows of noise are added
 
 
@@ -238,9 +245,12 @@ def _least_shrinkage(ld: Array, r: Array) -> tuple[float, float] | None:
 
 
 def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list[str]) -> Data:
-    share, explained = _panel_shrinkage(ld, _correlations(variants.z, n), n, panel)
+    used, share, explained = _panel_shrinkage(ld, _correlations(variants.z, n), n, panel)
+    if used is not ld:
+        account.append("Set the correlations between unlinked blocks to 0, since the panel's were mostly noise.")
     account.append(f"Shrank the correlations by {share:.2g}, to allow for a panel of {panel:,} other people.")
-    data = _regression(variants, ld, share, n)
+    account.append(PANEL_WARNING)
+    data = _regression(variants, used, share, n)
     account += statistics.flip_warnings(data, noise=1.0, least_z=PANEL_Z)
     if (rows := round(n * explained / MOST_EXPLAINED)) <= n:
         return data
@@ -248,21 +258,31 @@ def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list
     return replace(data, n=rows - 1, yty=float(rows))
 
 
-def _panel_shrinkage(ld: Array, r: Array, n: int, panel: int) -> tuple[float, float]:
-    """s, and the share of y that X then explains.
+def _panel_shrinkage(ld: Array, r: Array, n: int, panel: int) -> tuple[Array, float, float]:
+    """The correlations to use, s, and the share of y that X then explains.
 
-    A panel's errors spread over all the z-scores, where they would pass for many small effects. So s is raised while
-    the z-scores at large stray from what their neighbours predict. A few real effects cannot raise it, being clipped.
+    A panel's errors spread over all the z-scores, where they would pass for many small effects. So while the z-scores
+    at large stray from what their neighbours predict, the noise between blocks is dropped, and then s is raised, which
+    costs more: it blurs close neighbours. A few real effects cannot cause either, being clipped.
     """
-    found = None
-    for share in np.unique(np.minimum(PANEL_PEOPLE * (1 / n + 1 / panel) * np.array(RAISES), MOST_SHRINKAGE)):
-        if fit := statistics.surprises(_shrunk(ld, share), np.sqrt(n) * r):
-            found = float(share), fit[0] / n
+    found, shares = None, np.unique(np.minimum(PANEL_PEOPLE * (1 / n + 1 / panel) * np.array(RAISES), MOST_SHRINKAGE))
+    for share, used in itertools.product(shares, [ld, *_within_blocks(ld, panel)]):
+        if fit := statistics.surprises(_shrunk(used, share), np.sqrt(n) * r):
+            found = used, float(share), fit[0] / n
             if len(r) < MANY or np.mean(fit[1].clip(-CLIP, CLIP) ** 2) <= 1 + 2 * np.sqrt(2 / len(r)):
                 break
     if found is None:
         raise InputError("these are far from the correlations of any data. Compute all from the same people.", "ld")
     return found
+
+
+def _within_blocks(ld: Array, panel: int) -> Iterator[Array]:
+    """Without the correlations between blocks that no sure one links, unless one block holds nearly all."""
+    from scipy.sparse import csgraph, csr_array
+
+    blocks = csgraph.connected_components(csr_array(np.abs(ld) > SURE / np.sqrt(panel)), directed=False)[1]
+    if np.bincount(blocks).max() < 0.9 * len(ld):
+        yield ld * (blocks == blocks[:, None])
 
 
 def _correlations(z: Array, n: int) -> Array:
