@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+from blocks import under_sparse
 from scipy.linalg import block_diag
 from scipy.optimize import brentq
 from scipy.special import logsumexp
@@ -105,37 +106,32 @@ def sparse_problem(data):
     return Problem(Setting(spike_slab(0.5, normal()), 1.0, p, data.n, unknowns=Sparse.of(p)), data)
 
 
-def sparse_hidden(seed):
-    """A problem of the kind of `hidden` under `prior: sparse`, and its log evidence.
+def sparse_case(grams, xty, n, rng):
+    """Under `prior: sparse`, with σ² = 1: the problem, its log evidence and its inclusion probabilities."""
+    gram = block_diag(*grams)
+    yty = xty @ np.linalg.lstsq(gram, xty, rcond=1e-10)[0] + rng.chisquare(n - len(xty))
+    places = np.split(np.arange(len(xty)), np.cumsum([len(each) for each in grams])[:-1])
+    return sparse_problem(Data.from_statistics(gram, xty, n, yty)), *under_sparse(gram, xty, yty, n, places)
 
-    Given g and σ², the sums over the supports of each size are a product of the blocks' polynomials. The rest is the
-    trapezoid rule.
-    """
+
+def sparse_hidden(seed):
+    """A problem of the kind of `hidden`."""
     rng = np.random.default_rng([seed, 15])
     p = int(rng.choice([100, 200]))
     parts = [kind(rng, 2 / p, 1.0) for kind in [group] * rng.integers(1, 3) + [signal] * rng.integers(0, 4)]
     noise = ROWS**0.5 * rng.normal(size=p - sum(len(h) for _, h in parts))
-    gram = block_diag(*(block.gram for block, _ in parts), ROWS * np.eye(len(noise)))
-    xty = np.concatenate([*(h for _, h in parts), noise])
-    unexplained = rng.chisquare(ROWS - p)
-    data = Data.from_statistics(gram, xty, ROWS, xty @ np.linalg.lstsq(gram, xty, rcond=1e-10)[0] + unexplained)
-    problem, log_g, log_sigma2 = sparse_problem(data), np.arange(-17, 7, 0.2), np.arange(-0.25, 0.8, 0.035)
-    sigma2, heights = np.exp(log_sigma2), []
-    for g, log_prior in zip(np.exp(log_g), problem.setting.unknowns.sizes(data, log_g).log_prior, strict=True):
-        factors = [_by_size(Block(block.gram, 1.0, g**0.5), h, sigma2) for block, h in parts]
-        gains = (np.outer(noise**2 / (ROWS + 1 / g), 1 / sigma2) - np.log1p(g * ROWS)) / 2
-        factors += [[0 * gain, gain] for gain in gains]
-        sums = np.vstack([0 * sigma2, np.full((p, len(sigma2)), -np.inf)])
-        for factor in factors:
-            sums, before = sums + factor[0], sums
-            for size, term in enumerate(factor[1:], 1):
-                sums[size:] = np.logaddexp(sums[size:], before[:-size] + term)
-        heights.append(
-            logsumexp(sums + log_prior[:, None], 0) - (data.yty / sigma2 + ROWS * np.log(2 * np.pi * sigma2)) / 2
-        )
-    return problem, logsumexp(heights) + np.log(0.2 * 0.035)
+    grams = [block.gram for block, _ in parts] + [np.full((1, 1), ROWS)] * len(noise)
+    return sparse_case(grams, np.concatenate([*(h for _, h in parts), noise]), ROWS, rng)
 
 
-def _by_size(block, h, sigma2):
-    log_w, sizes = block.volumes[:, None] + np.outer(block.covariances @ h @ h / 2, 1 / sigma2), block.held.sum(1)
-    return [logsumexp(log_w[sizes == size], 0) for size in range(len(h) + 1)]
+def sparse_spread(seed):
+    """From no effect to one in every column, weak or strong, in blocks of four correlated columns."""
+    rng = np.random.default_rng([seed, 16])
+    count, explained = int(rng.choice([15, 35, 35, 50, 100])), rng.choice([0.02, 0.1, 0.3, 0.6, 0.9])
+    p, correlations = 4 * count, rng.choice([0, 0.5, 0.9, 0.99], count)
+    n = p + int(rng.choice([50, 400]))
+    grams = n * (correlations[:, None, None] + np.eye(4) * (1 - correlations[:, None, None]))
+    beta = rng.normal(size=(count, 4)) * (rng.random((count, 4)) < (2 * p) ** -rng.random())
+    beta *= (explained / (1 - explained) / (np.sum(beta**2) or 1)) ** 0.5
+    xty = grams @ beta[..., None] + np.linalg.cholesky(grams) @ rng.normal(size=(count, 4, 1))
+    return sparse_case(grams, xty.ravel(), n, rng)

@@ -1,24 +1,21 @@
 """Problems whose main mode no single-coordinate move can enter, with exact answers at p in the hundreds.
 
 X has small blocks of correlated columns, and is otherwise orthogonal. So the posterior is a product over the blocks,
-and each is enumerated here with no code of vireg's.
+which `blocks` enumerates.
 
     named("pair", seed=3)     # one of six fixed kinds
     random(seed=3)            # groups of 2 to 5, several groups, rivals, proxies, other slabs and atoms
     wide(seed=3)              # dense, with n < p; its answer is only a lower bound
 """
 
-import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from blocks import Mixture, Parts, Product
 
 import vireg
 from vireg.model.arrays import Array
-
-Parts = list[tuple[float, float, float]]  # a prior's components: weight, mean and sd, which is 0 for an atom
 
 
 class Hidden(NamedTuple):
@@ -27,8 +24,7 @@ class Hidden(NamedTuple):
     y: Array
     prior: dict[str, Any]
     log_evidence: float  # with σ² = 1
-    mean: Array | None = None  # None if the evidence is only a lower bound
-    inclusion: Array | None = None
+    posterior: Product | None = None  # None if the evidence is only a lower bound
 
     def problem(self) -> vireg.Problem:
         return vireg.problem(self.x, self.y, prior=self.prior, sigma2=1)
@@ -50,17 +46,6 @@ def as_config(parts: Parts) -> dict[str, Any]:
     return {"kind": "mixture", "weights": [part[0] for part in parts], "components": laws}
 
 
-def enumerate_block(j: Array, h: Array, parts: Parts) -> tuple[float, Array, Array]:
-    """L, the posterior means and the inclusion probabilities."""
-    weight, mean, sd = np.array(list(itertools.product(parts, repeat=len(h)))).transpose(2, 0, 1)
-    matrix, field = np.eye(len(h)) + sd[:, :, None] * j * sd[:, None], sd * (h - mean @ j)
-    shift = np.linalg.solve(matrix, field[..., None])[..., 0]
-    fit = np.vecdot(field, shift) - np.linalg.slogdet(matrix)[1] - np.vecdot(mean @ j, mean)
-    terms = np.log(weight).sum(1) + mean @ h + fit / 2
-    mass = np.exp(terms - logsumexp(terms))
-    return logsumexp(terms), mass @ (mean + sd * shift), mass @ ((sd > 0) | (mean != 0))
-
-
 def in_blocks(kind: str, rng: np.random.Generator, n: int, p: int, blocks: list, beta: Any, parts: Parts) -> Hidden:
     """`blocks` are the correlations of the first columns, and `beta` the first coefficients."""
     x = np.linalg.qr(rng.standard_normal((n, p)))[0] * math.sqrt(n)
@@ -69,10 +54,9 @@ def in_blocks(kind: str, rng: np.random.Generator, n: int, p: int, blocks: list,
     for place, block in zip(places, blocks, strict=True):
         x[:, place] = x[:, place] @ np.linalg.cholesky(block).T
     y = x[:, : len(beta)] @ beta + rng.standard_normal(n)
-    answers = [enumerate_block(x[:, i].T @ x[:, i], y @ x[:, i], parts) for i in places]
-    values, means, inclusions = zip(*answers, strict=True)
-    evidence = sum(values) - y @ y / 2 - n / 2 * math.log(2 * math.pi)
-    return Hidden(kind, x, y, as_config(parts), evidence, np.concatenate(means), np.concatenate(inclusions))
+    posterior = Product.of(x.T @ x, y @ x, places, parts)
+    evidence = posterior.log_integral - y @ y / 2 - n / 2 * math.log(2 * math.pi)
+    return Hidden(kind, x, y, as_config(parts), evidence, posterior)
 
 
 NAMED = {  # the first seed, p, the blocks, the first true coefficients and the prior
@@ -140,7 +124,8 @@ def random(seed: int) -> Hidden:
     blocks, betas = zip(*chosen, strict=True)
     case = in_blocks(name, rng, n, p, list(blocks), np.concatenate(betas), parts)
     order = np.append(0, 1 + rng.permutation(p - 1))
-    return case._replace(x=case.x[:, order], mean=case.mean[order], inclusion=case.inclusion[order])
+    places = [np.argsort(order)[own] for own in case.posterior.places]
+    return case._replace(x=case.x[:, order], posterior=case.posterior._replace(places=places))
 
 
 def wide(seed: int) -> Hidden:
@@ -155,6 +140,6 @@ def wide(seed: int) -> Hidden:
     beta *= math.sqrt(2 * (size * (4 - math.log(inclusion)) + 20) / (n * beta @ matrix @ beta))
     planted = x[:, : size + signals]
     y = planted @ np.append(beta, rng.choice([-1, 1], signals)) + rng.standard_normal(n)
-    term = enumerate_block(planted.T @ planted, y @ planted, [(inclusion, 0, sd)])[0]
+    term = Mixture.of(planted.T @ planted, y @ planted, [(inclusion, 0, sd)]).log_integral
     evidence = term + (p - planted.shape[1]) * math.log1p(-inclusion) - y @ y / 2 - n / 2 * math.log(2 * math.pi)
     return Hidden("n < p", x, y, as_config(sparse(inclusion, sd)), evidence)

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-from check_logistic import problem_of
+from binary import problem_of
 from peers import Interpreters, Peer
 from threadpoolctl import threadpool_limits
 

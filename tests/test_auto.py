@@ -124,7 +124,7 @@ def test_ten_blocks_of_twin_columns():
     known = cases.from_hidden(hidden.twins())
     result = solve("auto", known.problem)
     assert (result.status, route(result)) == ("ok", "beam") and abs(result.value - known.log_z) < 4 * result.se
-    assert result.coefficients["inclusion"] == pytest.approx(known.inclusion, abs=0.03)
+    assert result.coefficients["inclusion"] == pytest.approx(known.moments[2], abs=0.03)
 
 
 @pytest.mark.parametrize("name", ["beam", "capped"])
@@ -139,3 +139,15 @@ def test_a_true_value_at_the_end_of_its_interval_leaves_the_coverage_in_doubt(na
     found = [solve("auto", at_the_end, np.random.default_rng(seed), route=name).statistics for seed in range(8)]
     # It is 0 or 1, as by a coin, so the errors should have a root mean square of about ½ or more.
     assert 0.4 < np.mean([each["coverage_nonzero_se"] ** 2 for each in found]) ** 0.5 < 0.7
+
+
+@pytest.mark.parametrize(
+    ("index", "method", "log_z"),
+    [(20196, "auto", 5.856300), (20196, "ais", 5.856300), (20146, "auto", 398.712658)],
+    ids=["three far effects that cancel", "the same, annealed", "a mode that only mean field finds"],
+)
+def test_modes_that_the_stand_in_prior_hides(index, method, log_z):
+    known = cases.hostile(index)
+    result = solve(method, known.problem, se=0.02, **{"route": "sampled"} if method == "auto" else {})
+    assert known.log_z == pytest.approx(log_z, abs=1e-6)
+    assert result.status == "ok" and abs(result.value - log_z) < 3 * result.se

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from check_logistic import problem_of
+from binary import problem_of
 from scipy.special import expit, logsumexp
 
 import vireg

@@ -8,18 +8,19 @@ import pytest
 from vireg.methods.sampling.sampler import Sampler
 
 
-def faults(count):
+def faults(count, method):
     trials = [
         trial
         for index in range(5000, 5000 + count)
-        for trial in calibrate.attempt("plain", index, ("ais", "sis"), budget=1_000_000)
+        for trial in calibrate.attempt("plain", index, [method], budget=1_000_000)
     ]
     assert not [trial for trial in trials if trial.status == "failed" or np.isnan(trial.error)]
     return calibrate.faults(trials, least=0.95 - 3 * (0.05 * 0.95 / count) ** 0.5)
 
 
-def test_the_intervals_hold_the_truth():
-    assert faults(120) == []
+@pytest.mark.parametrize("method", ["ais", "sis"])
+def test_the_intervals_hold_the_truth(method):
+    assert faults(120, method) == []
 
 
 def test_a_biased_sampler_is_caught(monkeypatch):
@@ -31,8 +32,8 @@ def test_a_biased_sampler_is_caught(monkeypatch):
         self._table[:, 4] *= 0.99
 
     monkeypatch.setattr(Sampler, "__init__", biased)
-    found = " ".join(faults(25))
-    assert "ais misses" in found and "sis misses" in found
+    for method in "ais", "sis":
+        assert "misses by over 5" in " ".join(faults(25, method))
 
 
 @pytest.mark.parametrize("name", ["normal", "three atoms", "spike, normal slab"])

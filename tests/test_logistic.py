@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from check_logistic import by_supports, case, problem_of, rival, small
+from binary import by_supports, case, problem_of, rival, small
 from scipy.integrate import dblquad
 from scipy.special import betaln, expit, log_expit
 

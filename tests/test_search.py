@@ -27,8 +27,10 @@ SPARSE = f.spike_slab(0.01, f.normal())
 def assert_right(result, known):
     assert result.status == "ok" and "searched" in result.codes, result.note
     assert abs(result.value - known.log_z) < 4 * result.se
-    assert result.coefficients["mean"][0] == pytest.approx(known.mean[0], abs=0.2 * result.coefficients["sd"][0] + 0.01)
-    assert result.coefficients["inclusion"] == pytest.approx(known.inclusion, abs=0.05)
+    assert result.coefficients["mean"][0] == pytest.approx(
+        known.moments[0, 0], abs=0.2 * result.coefficients["sd"][0] + 0.01
+    )
+    assert result.coefficients["inclusion"] == pytest.approx(known.moments[2], abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_every_sampler_counts_a_hidden_mode(name, evidence):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_groups_of_other_kinds(seed):
-    known = cases.FAMILIES["groups"](seed)
+    known = cases.FAMILIES["groups"].make(seed)
     assert_right(solve("auto", known.problem, se=0.03), known)
 
 
@@ -87,7 +89,7 @@ def test_chains_that_never_reach_the_proposal_cannot_vouch_for_it(monkeypatch, c
     case = named("rare")
 
     def first_states(walker, count):
-        return np.outer(np.arange(count) >= caught * count, case.mean)
+        return np.outer(np.arange(count) >= caught * count, case.posterior.moments()[0])
 
     monkeypatch.setattr(capped, "_first_states", first_states)
     assert capped.offer(Job(case.problem(), np.random.default_rng(0))).run() is None
@@ -132,7 +134,7 @@ def test_a_group_is_found_among_more_columns_than_can_be_factored(p):
 def test_updates_of_a_support_equal_a_fresh_fit():
     problem, precision = coupled("dense", 30, SPARSE, 0.1)
     model = Surrogate(precision + np.eye(30), problem.h, TwoScales.of(SPARSE, 10.0), np.zeros(30))
-    assert model.scales == pytest.approx((0, 0, 1, np.log(1 / 99)))
+    assert model.scales == pytest.approx((0, 0, 1, np.log(1 / 99), 0))
     updated, fresh = model.support([2, 5]).adding(9).adding(20).dropping(1), model.support([2, 9, 20])
     for part in "members", "log_weight", "mean", "covariance", "slopes", "r", "s":
         assert getattr(updated, part) == pytest.approx(getattr(fresh, part), abs=1e-9)
@@ -155,6 +157,6 @@ def test_every_coupling_gives_its_squares_and_its_largest_entries(kind):
 
 
 def test_a_small_effect_from_two_large_ones_that_cancel():
-    known = cases.FAMILIES["groups"](5122)  # slabs at ±1
+    known = cases.FAMILIES["groups"].make(5122)  # slabs at ±1
     result = solve("ais", known.problem, np.random.default_rng(0), se=0.03)
     assert result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se

@@ -35,9 +35,7 @@ class Jumps(NamedTuple):
     h: Table
     joint: Table  # the columns whose terms are raised together, ascending
     among: Table  # J among those
-    centre: float  # of the prior's spike
-    narrow: float  # the spike's variance
-    wide: float  # and the slab's
+    normals: Table  # the mean and variance of the prior's spike, and then of its slab
     tables: Table  # scratch: 2 × size × (size + 2), for the largest block's size
     lanes: Table  # and size × SCRATCH_ROWS × WIDTH
 
@@ -155,10 +153,11 @@ def _eliminate(jumps: Jumps, first: int, size: int, t: float) -> None:
             for b in range(a + 1):
                 table[side, a, b] = t * jumps.rows[first + a, jumps.members[first + b]]
         for last in range(size - 1, -1, -1):
-            variance = jumps.wide if jumps.entering[first + last] == side else jumps.narrow
+            part = int(jumps.entering[first + last] == side)
+            centre, variance = jumps.normals[part, 0], jumps.normals[part, 1]
             table[side, last, last] = max(table[side, last, last], 0.0)
             shrink = 1 / (1 + variance * table[side, last, last])
-            table[side, last, -2], table[side, last, -1] = jumps.centre * shrink, variance * shrink
+            table[side, last, -2], table[side, last, -1] = centre * shrink, variance * shrink
             for a in range(last):
                 for b in range(a + 1):
                     table[side, a, b] -= variance * shrink * table[side, last, a] * table[side, last, b]

@@ -47,6 +47,9 @@ class ThinSpectrum:
     def rotated(self, vector: Array) -> Array:
         return (vector if self._short is None else vector @ self._short) @ self._basis
 
+    def unrotated(self, rows: Array) -> Array:
+        return rows @ self._basis.T if self._short is None else rows @ self._basis.T @ self._short.T
+
     @cached_property
     def vectors(self) -> Array:
         return self._basis if self._short is None else self._short @ self._basis

@@ -65,9 +65,9 @@ class Sparse(Unknowns):
         """p·v."""
         return _total_variance(self.p, self.standardized, data)
 
-    def sizes(self, data: Data, log_g: Array, sizes: Array | None = None) -> Sizes:
-        """For these sizes, by default 0 to p."""
-        a, log_weights = self._rule(np.arange(self.p + 1) if sizes is None else np.asarray(sizes))
+    def sizes(self, data: Data, log_g: Array, sizes: Array | None = None, cut: float = math.inf) -> Sizes:
+        """For these sizes, by default 0 to p, and for the part of the prior in which logit a is under `cut`."""
+        a, log_weights = self._rule(np.arange(self.p + 1) if sizes is None else np.asarray(sizes), cut)
         top = log_weights.max(1)
         weights, rows = np.exp(log_weights - top[:, None]), []
         for g in np.exp(log_g) * self.total_variance(data):
@@ -77,6 +77,12 @@ class Sparse(Unknowns):
             total = mass.sum(1)
             rows.append((top + np.log(total), np.vecdot(mass, a) / total, np.vecdot(mass, explained) / total))
         return Sizes(*np.array(rows).swapaxes(0, 1))
+
+    def log_prior_at(self, data: Data, logit: float, sizes: Array, log_g: Array) -> Array:
+        """As in `Sizes`, for each pair of a size and a g, but given a."""
+        a, log_density = (part.ravel() for part in self._density(np.full((1, 1), logit), sizes))
+        odds = log_g + np.log(a * self.total_variance(data))
+        return log_density - np.log((1 - a) / math.log(2 * self.p)) - np.logaddexp(0, odds) - np.logaddexp(0, -odds)
 
     def chance_above(self, size: int) -> float:
         """Roughly, the prior chance of a larger support: that of an a under which one is expected."""
@@ -100,24 +106,25 @@ class Sparse(Unknowns):
         inclusion = 1 / (1 + np.exp(-rng.uniform(edges[which, cell], edges[which, cell + 1])))
         return {INCLUSION: inclusion, EXPLAINED: g * inclusion / (1 + g * inclusion)}
 
-    def _rule(self, sizes: Array) -> tuple[Array, Array]:
+    def _rule(self, sizes: Array, cut: float) -> tuple[Array, Array]:
         """For each size k, nodes a and log weights for ∫ a^k (1 − a)^(p − k) · dP(a)."""
-        low, high = (end[:, None] for end in self._window(sizes))
+        low, high = (end[:, None] for end in self._window(sizes, cut))
         nodes, weights = np.polynomial.legendre.leggauss(NODES)
         a, log_density = self._density(low + (high - low) * (1 + nodes) / 2, sizes)
         return a, log_density + np.log((high - low) * weights / 2)
 
-    def _window(self, sizes: Array) -> tuple[Array, Array]:
+    def _window(self, sizes: Array, cut: float = math.inf) -> tuple[Array, Array]:
         """The interval of logit a that holds the mass."""
         if self.shifts is not None:
-            grid = self._log_normaliser.x
+            grid = self._log_normaliser.x[self._log_normaliser.x < cut]
             log_density = self._density(grid, sizes)[1]
             held = log_density > log_density.max(1, keepdims=True) - DEPTH
             low, high = grid[held.argmax(1)], grid[-1 - held[:, ::-1].argmax(1)]
-            return np.maximum(low - STEP, grid[0]), np.minimum(high + STEP, grid[-1])
+            return np.maximum(low - STEP, grid[0]), np.minimum(high + STEP, min(cut, self._log_normaliser.x[-1]))
         ones, zeros = sizes + 1.0, self.p - sizes + 1.0
         centre, reach = np.log(ones / zeros), 6 * np.sqrt(1 / ones + 1 / zeros)
-        return np.maximum(centre - reach - 20 / ones, -math.log(2 * self.p - 1)), centre + reach + 16 / zeros
+        low, high = np.minimum(centre, cut) - reach - 20 / ones, centre + reach + 16 / zeros
+        return np.maximum(low, -math.log(2 * self.p - 1)), np.minimum(high, cut)
 
     def _density(self, logit: Array, sizes: Array) -> tuple[Array, Array]:
         log_a, k = -np.logaddexp(0, -logit), sizes[:, None]

@@ -39,7 +39,6 @@ POINTS = (1, 40, 800, 5000)  # of the lattice, likewise
 FITTING_POINTS = (50, 100, 800, 5000)  # and for each fitted number
 CHEAP_POINTS = (0, math.inf, 300, 16)  # the largest p at which an approximation gets the finer lattice, likewise
 POINT_TIME = 2e6  # the least nanoseconds that one takes
-NARROW, DENSE_LEAD = 64, 4.0  # columns, up to which any support is cheap; and nats
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
 MOST_DIMENSIONS = 2  # of a logistic quadrature that is done hundreds of times
 MEAN_FIELD = with_binomial(NMF, BOUND)
@@ -138,18 +137,11 @@ def auto(
         if route == "exact" or findings.PERFECT_FIT in result.notes:
             return result
         route = "sampled" if exact_time(problem) > SLOW_POINT else route
-    if route in ("any", "sampled", "beam") and chains.applies(problem) and not _is_dense(problem):
+    if route in ("any", "sampled", "beam") and chains.applies(problem):
         result = _by_chains(method, problem, rng, threads, route, **goal)
         if result.status in SOUND:
             return replace(result, notes=[*result.notes, BY_CHAINS])
     return sampled(method, problem, rng, threads, route=route, **goal)
-
-
-def _is_dense(problem: Problem) -> bool:
-    """Whether a normal prior fits far better than mean field. Chains on the supports are then the slower way."""
-    if problem.p <= NARROW or not (found := normal_peaks(problem)):
-        return False
-    return NormalSurface(problem)(found[0]).value > mean_field_solution(problem).integral.value + DENSE_LEAD
 
 
 def _by_chains(

@@ -27,7 +27,7 @@ from vireg.methods.sampling.job import LEAST_TARGET, Job, Offer, factor_time, sw
 from vireg.methods.sampling.posterior import FOLDS
 from vireg.methods.sampling.sampler import ONE_SWEEP, Sampler
 from vireg.methods.sampling.tilted import draw_tilted, log_partition
-from vireg.methods.sampling.weights import estimate
+from vireg.methods.sampling.weights import estimate, log_mean
 from vireg.model.arrays import Array
 from vireg.model.priors import Tilt
 from vireg.model.problem import Problem
@@ -36,7 +36,7 @@ FIT_TOLERANCE = 0.03  # of EP's moments; a closer fit makes no better proposal
 FIT_UPDATES = 20
 LOOSE = 0.6  # the share of their precision that loosened sites keep
 PILOT_GROUPS, GROUP = 4, 128
-GOOD_ENOUGH = (0.3, 1.0)  # the variance of log w that spares the second proposal, and the dearer third
+GOOD_ENOUGH = (0.3, 1.0, 0.0)  # the variance of log w that spares another proposal, after each of the three
 CAP = math.log(30)  # above the mean weight
 UNSEEN = 1.0  # the chains may have missed a share of so many over their number
 FEWEST_CHAINS = 256
@@ -80,35 +80,47 @@ def offer(job: Job) -> Offer:
     target = job.target(fit.value)
     affordable = max(FEWEST_CHAINS, walker.budget // (8 * ANNEALING) // WIDTH * WIDTH)
     states = walker.advance(np.ones(FIRST_ROUND), _first_states(walker, min(_chains(job, target), affordable)))
-    tried = [_tried(job, paths.from_fit(problem, fit), states)]
-    for other, enough in zip((_loosened, _refitted), GOOD_ENOUGH, strict=True):
-        if min(spread for _, spread in tried) > enough:
-            tried.append(_tried(job, other(problem, fit, _conditionals(problem, states)), states))
-    sampler, spread = min(tried, key=lambda pair: pair[1])
+    sampler, spread = _best_fit(job, fit, states)
     plan = _plan(sampler, target)
     proposal = Proposal(sampler, plan, math.expm1(min(spread, 30)) * sampler.sweep_time)
     time = max(proposal.cost / target**2, plan.fewest * sampler.sweep_time) + _check_time(job, target) / 2
     return Offer(time, partial(_measure, proposal, walker, states))
 
 
-def _tried(job: Job, path: paths.Path, states: Array) -> tuple[Sampler, float]:
-    """With the variance of log w among the states. Those far above the cap cost no more than those just above it."""
-    gains = _gains(sampler := Sampler(job, path), states[:FEWEST_CHAINS])
-    return sampler, float(np.minimum(gains, np.quantile(gains, 0.25) + 2 * CAP).var())
+def _best_fit(job: Job, fit: Fit, states: Array) -> tuple[Sampler, float]:
+    """With its variance of log w among the states. Their mean weight is the second moment of its own weights.
+
+    A state far above the cap costs no more than one just above it, so the weights are clipped.
+    """
+    problem, tried = job.problem, []
+    for make, enough in zip((_as_fitted, _loosened, _refitted), GOOD_ENOUGH, strict=True):
+        sampler = Sampler(job, make(problem, fit, states))
+        log_w = _gains(sampler, states[:FEWEST_CHAINS]) + sampler.path.constant
+        tried.append((sampler, log_w))
+        clip = np.quantile(tried[0][1], 0.25) + 1.5 * CAP
+        sampler, log_w = min(tried, key=lambda pair: float(log_mean(np.minimum(pair[1], clip))))
+        if (spread := float(np.minimum(log_w, clip).var())) <= enough:
+            break
+    return sampler, spread
 
 
 def _conditionals(problem: Problem, states: Array) -> Tilt:
     return problem.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
 
 
-def _loosened(problem: Problem, fit: Fit, tilt: Tilt) -> paths.Path:
+def _as_fitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
+    return paths.from_fit(problem, fit)
+
+
+def _loosened(problem: Problem, fit: Fit, states: Array) -> paths.Path:
     """EP's means with weaker sites, which allow for the prior's tails. The least certain inclusions go first."""
-    zero = tilt.zero.mean(0)
+    zero = _conditionals(problem, states).zero.mean(0)
     return paths.from_sites(problem, weakened(problem, fit.sites, LOOSE), zero * (1 - zero))
 
 
-def _refitted(problem: Problem, fit: Fit, tilt: Tilt) -> paths.Path:
+def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
     """With the moments that the chains show, in place of EP's. The coordinates that vary most go first."""
+    tilt = _conditionals(problem, states)
     variance = tilt.variance.mean(0) + tilt.mean.var(0)
     sites = with_moments(problem, fit.sites, tilt.mean.mean(0), variance, FIT_UPDATES // 2)
     return paths.from_sites(problem, sites, variance**0.25)

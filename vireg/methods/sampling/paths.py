@@ -69,7 +69,7 @@ class Moves:
         size = int(np.diff(starts).max(initial=0))
         scratch = np.zeros((2, size, size + 2)), np.zeros(size * SCRATCH_ROWS * WIDTH)
         return Jumps(
-            starts, members, entering, rows, problem.h[members], joint, among, *modes(problem).scales[:3], *scratch
+            starts, members, entering, rows, problem.h[members], joint, among, modes(problem).scales.normals, *scratch
         )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from vireg.methods import summaries
+from vireg.methods.approximate.diagnostics import certified
 from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.ascent import objective
 from vireg.methods.result import Draws
@@ -37,8 +38,9 @@ def summarise(
 ) -> Posterior:
     """Use as many of each group's states as the errors above need. `by_group` has their log weights."""
     weights = np.exp(by_group - by_group.max()) + 1e-100
-    needs_draws = problem.truth is not None or problem.setting.statistics
-    used = max(min(512 if needs_draws else 128, 2**21 // problem.p) // len(states), 1)
+    # Conditional laws smooth the moments within a mode. Other averages, and the shares of rare modes, need more states.
+    smooth = problem.truth is None and not problem.setting.statistics and certified(problem)
+    used = max(min(128 if smooth else 512, 2**21 // problem.p) // len(states), 1)
     while True:
         posterior = _summarise(problem, weights, states[:, :used], rng, summary_se)
         if posterior.shortfall <= 1 or used >= states.shape[1]:

@@ -17,6 +17,7 @@ from vireg.methods.search.neighbours import CLOSE, NEAR, neighbours, working_set
 from vireg.methods.search.surrogate import Support, Surrogate, TwoScales
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
+from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 ROUNDS = 6  # of trying every change to the best support
@@ -25,6 +26,7 @@ LARGEST_EXCHANGE = 16  # columns: a chain is unlikely to accept a larger move
 MOST_EXCHANGED = 256  # columns over all exchanges, which then cost a chain less than a sweep does
 DEAR_EXCHANGED = 2  # times p, under heavy tails, where a column in an exchange costs as much as 20 in a sweep
 MOST_SUPPORTS = 64
+LARGEST_CANCELLING = 4  # columns
 RESTARTS = 16
 REMOTE_SIZE, REMOTE_DEPTH = 5, 8.0  # columns in which a remote optimum differs, and nats by which it may be lighter
 
@@ -68,7 +70,7 @@ def modes(problem: Problem) -> Modes:
     model = Surrogate(precision, field[columns], scales, problem.shifts[columns])
     climber = _Climber(model, *neighbours(problem).within(columns))
     best, others = climber.explore()
-    if any(piece.slope * piece.curvature or piece.low > 0 or piece.high < 0 for piece in problem.prior.pieces):
+    if _has_far_parts(problem.prior):
         others += _cancelling(best, climber)
     heavy = [best, *(other for other in others if other.log_weight > best.log_weight - groups.NEGLIGIBLE)]
     heavy = heavy[:MOST_SUPPORTS]
@@ -172,14 +174,23 @@ def _better(best: Support, other: Support, others: dict[frozenset[int], _Optimum
     return best
 
 
-def _cancelling(best: _Optimum, climber: _Climber) -> list[_Optimum]:
-    """Changes that redraw a member with its closest neighbour, for slabs whose mass lies away from the spike.
+def _has_far_parts(prior: Prior) -> bool:
+    """Whether some of its mass lies away from zero, and the rest cannot stand in for it."""
+    pieces = (piece.slope * piece.curvature or piece.low > 0 or piece.high < 0 for piece in prior.pieces)
+    return any(prior.values) or any(pieces)
 
-    Those make a small effect from two large ones that nearly cancel, which the surrogate never needs to do.
+
+def _cancelling(best: _Optimum, climber: _Climber) -> Iterator[_Optimum]:
+    """Changes that redraw a member with its one, two or three closest neighbours.
+
+    Far parts of a prior make a small effect from large ones that nearly cancel, which the surrogate never needs to do.
     """
-    close = np.isin(climber.blocks[:, 0], best.members) & (climber.closeness[climber.blocks[:, 0]] >= CLOSE)
-    pairs = [pair for pair in climber.blocks[close, :2] if pair[1] not in best.members]
-    return [_Optimum(np.setxor1d(best.members, pair), best.mean, -np.inf, together=True) for pair in pairs]
+    precision, blocks = climber.model.precision, climber.blocks[np.isin(climber.blocks[:, 0], best.members)]
+    scale = precision.diagonal()[blocks] ** -0.5
+    close = (np.abs(precision[blocks[:, :1], blocks]) * scale * scale[:, :1] >= CLOSE) & (blocks != blocks[:, :1])
+    for size in range(2, min(blocks.shape[1], LARGEST_CANCELLING) + 1):
+        for group in np.unique(np.sort(blocks[close[:, size - 1], :size]), axis=0):
+            yield _Optimum(np.setxor1d(best.members, group), best.mean, -np.inf, together=True)
 
 
 def _is_remote(best: _Optimum, other: _Optimum, precision: Array) -> bool:

@@ -27,6 +27,7 @@ class TwoScales(NamedTuple):
     narrow: float  # the spike's variance
     wide: float  # the slab's, τ²
     penalty: float  # log(odds/τ)
+    offset: float = 0.0  # of the slab's mean from the centre, which `wide` includes
 
     @classmethod
     def of(cls, prior: Prior, d: float) -> "TwoScales":
@@ -40,7 +41,13 @@ class TwoScales(NamedTuple):
         wide = max(np.average(squares[slab], weights=weights[slab]), (HEAVY if prior.tails else 1e-9) / d)
         density = np.sum(weights[slab] / np.sqrt(np.maximum(squares[slab], 1e-9 / d)))
         narrow = weights[~slab] @ squares[~slab] / spike
-        return cls(float(centre), float(narrow), float(min(wide, SHARPEST / d)), float(np.log(density / spike)))
+        offset = np.average(means[slab] - centre, weights=weights[slab])
+        return cls(*map(float, (centre, narrow, min(wide, SHARPEST / d), np.log(density / spike), offset)))
+
+    @property
+    def normals(self) -> Array:
+        """A row for the spike and one for the slab, each with its own mean and variance."""
+        return np.array([[self.centre, self.narrow], [self.centre + self.offset, max(self.wide - self.offset**2, 0.0)]])
 
     def gain(self, r: Array, s: Array) -> Array:
         """In logs."""

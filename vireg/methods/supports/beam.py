@@ -15,8 +15,9 @@ import math
 import numpy as np
 
 from vireg import progress
+from vireg.methods.approximate.nmf import mean_field
 from vireg.methods.result import Draws, Note, Result, Status
-from vireg.methods.search import modes
+from vireg.methods.search import REMOTE_DEPTH, modes
 from vireg.methods.summaries import Summary
 from vireg.methods.supports.chains import Chains, TooLarge, Walked
 from vireg.methods.supports.exchanges import Scale, differences, moves
@@ -53,6 +54,14 @@ def sound(value: float, se: float, target: float, searched: str, summary: Summar
     return Result(status, value, se, [*notes, Note("searched", searched, "info")], {}, *summary, draws=draws)
 
 
+def _supports_of_mean_field(problem: Problem) -> list[Array]:
+    """Of its heavy optima that the search lacks. Its shuffled starts sometimes find one."""
+    best, known = mean_field(problem), {tuple(support) for support in modes(problem).supports}
+    heavy = (optimum for optimum in (best, *best.rivals) if optimum.value > best.value - REMOTE_DEPTH)
+    found = {tuple(np.flatnonzero(problem.tilt(optimum.theta, problem.d).zero < 0.5)) for optimum in heavy}
+    return [np.array(support, int) for support in sorted(found - known) if len(support) <= LARGEST_SUPPORT]
+
+
 class Beam:
     """Making one runs the pilot. Then `doubt` says why the route is unsound here, or `work` what it would cost."""
 
@@ -61,6 +70,7 @@ class Beam:
         assert slab is not None, "the beam needs a spike and a centred normal slab"
         shifts = np.zeros(problem.p) if shifts is None else shifts
         self.problem, self.rng, self.ridge, self.found = problem, rng, slab.ridge, modes(problem)
+        self.optima = [*self.found.supports, *_supports_of_mean_field(problem)]
         self.offset = problem.p * slab.log_spike - float(problem.prior.log_shifted_mass(shifts).sum())
         self.space = Space(problem.coupling, problem.d, problem.h, slab.log_odds + shifts, threads)
         self.count = int(np.clip(SIGHTINGS / se / FOLDS, 16, 256))  # draws a chain in a round
@@ -109,13 +119,13 @@ class Beam:
         return result
 
     def _moves(self, further: list[Array]) -> Array:
-        best, *others = self.found.supports
+        best, *others = self.optima
         exchanges = [*differences(best, further), *self.found.exchanges, *differences(best, others)]
         return moves(self.space, Scale(self.ridge), best, exchanges)
 
     def _explore(self) -> None:
-        """Half of the chains start at the search's modes, and the rest where a narrow beam finds mass."""
-        supports = self.found.supports
+        """Half of the chains start at the known modes, and the rest where a narrow beam finds mass."""
+        supports = self.optima
         if len(supports[0]) > LARGEST_SUPPORT:
             raise TooLarge
         self.chains = Chains(self.space, self._moves([]), LARGEST_SUPPORT)

@@ -1,7 +1,7 @@
 """Chains on the supports and the slab's variance under `prior: sparse`, and the posterior that their draws give."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +13,7 @@ from vireg.methods.result import Draws
 from vireg.methods.supports import sizes
 from vireg.methods.supports.chains import Chain, Chains
 from vireg.methods.supports.space import WORST_CONDITION, Space, stacked
+from vireg.methods.supports.strata import Stratum
 from vireg.model.arrays import Array
 from vireg.model.problem import Problem
 from vireg.model.sparse import EXPLAINED, INCLUSION, Sparse, log_likelihood
@@ -27,8 +28,9 @@ class Model:
     The posterior of log g has a variance of at least 2/size, so the trapezoid rule's error is under 1e-4.
     """
 
-    def __init__(self, problem: Problem, space: Space, largest: int) -> None:
-        self.space, self.data = space, problem.data
+    def __init__(self, problem: Problem, space: Space, largest: int, cut: float = math.inf) -> None:
+        """It leaves out the inclusions whose log odds are above `cut`."""
+        self.space, self.data, self.cut = space, problem.data, cut
         self.prior = cast(Sparse, problem.setting.unknowns).shifted(problem.setting.shifts)
         low, high = np.array(REACH) - math.log(self.prior.total_variance(self.data))
         high = min(high, math.log(WORST_CONDITION / self.data.diagonal.max()))
@@ -37,7 +39,7 @@ class Model:
         self.ridges, self.noise = np.exp(-self.log_g), Noise(problem.n / 2, self.data.yty)
         # A kernel goes on to the next power of two before it stops.
         reached = min(problem.p, (1 << largest.bit_length()) + LARGEST_EXCHANGE)
-        self.sizes = self.prior.sizes(self.data, self.log_g, np.arange(reached + 1))
+        self.sizes = self.prior.sizes(self.data, self.log_g, np.arange(reached + 1), cut)
 
     def log_likelihoods(self, values: Array, xty: Array, ridges: Array) -> Array:
         """For each ridge, along a new last axis, from the eigenvalues of X_SᵀX_S and X_Sᵀy in their basis."""
@@ -152,21 +154,20 @@ class Posterior:
         terms = 1.0 * held, drawn.means, drawn.means**2 + drawn.variances * self.sigma2[:, None]
         return np.stack([self.weights @ csr_array((term[held], *places), shape) for term in terms], axis=1)
 
-    def draws(self, rng: np.random.Generator) -> Draws:
+    def log_ratios_at_cut(self) -> Array:
+        """The log of the evidence given the inclusion at the cut, over this part's mass."""
+        model, nodes = self.model, self.drawn.nodes
+        at_cut = model.prior.log_prior_at(model.data, model.cut, self.sizes, model.log_g[nodes])
+        return np.log(self.weights @ np.exp(at_cut - model.sizes.log_prior[nodes, self.sizes]) + 1e-300)
+
+    def stratum(self, log_mass: Array, rng: np.random.Generator) -> Stratum:
+        return Stratum(log_mass, self.moments, self.hyperparameters(), partial(self.draws, rng))
+
+    def draws(self, rng: np.random.Generator, share: float) -> Draws:
         model, drawn, data = self.model, self.drawn, self.model.data
         count = int(np.clip(DRAWING_WORK / (self.weights[0] @ (self.sizes + 1.0) ** 3), FEWEST_DRAWS, MOST_DRAWS))
-        chosen = rng.permutation(systematic(self.weights[0], count, rng))
+        chosen = rng.permutation(systematic(self.weights[0], count := math.ceil(share * count + 1e-9), rng))
         sigma2, nodes = (data.yty - drawn.fits[chosen]) / rng.chisquare(data.n, count), drawn.nodes[chosen]
         states = model.space.coefficients(drawn.members[chosen], model.ridges[nodes], rng, np.sqrt(sigma2))
         unknowns = {"sigma2": sigma2} | model.prior.draw(data, rng, self.sizes[chosen], model.log_g[nodes])
         return Draws(states, np.full(count, 1 / count), drawn.chains[chosen], unknowns)
-
-
-def pseudo_values(estimates: Array) -> Array:
-    """The jackknife's, moved so that their mean is the estimate from all the chains."""
-    whole, rests = estimates[0], estimates[1:]
-    return whole + (len(rests) - 1) * (rests.mean(0) - rests)
-
-
-def standard_error(estimates: Array) -> Array:
-    return pseudo_values(estimates).std(0, ddof=1) / math.sqrt(len(estimates) - 1)

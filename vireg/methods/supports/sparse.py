@@ -6,11 +6,14 @@ the hyperparameters, and then, after Chib (1995),
     evidence = Z₀ / E_posterior[w₀(S) / w(S)]
 
 where w(S) has the hyperparameters integrated out. So the standard error includes that integral.
+
+Where dense models matter too, the prior is cut at an inclusion that gives a few columns. The chains take the part
+below, and the `ladder` the part above. Its evidence at the cut then serves as Z₀, if the chains often go there.
 """
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,14 +21,18 @@ import numpy as np
 from vireg import progress
 from vireg.methods.result import SOUND, Note, Result
 from vireg.methods.search import modes
-from vireg.methods.spectrum import thin_spectrum
+from vireg.methods.search.neighbours import neighbours
 from vireg.methods.supports.beam import DENSE, LARGEST_ERROR, LARGEST_SUPPORT, sound
 from vireg.methods.supports.chains import Chain, Chains, TooLarge, are_stuck, frequencies
+from vireg.methods.supports.curve import Curve
 from vireg.methods.supports.exchanges import Scale, differences, log_weights, moves
+from vireg.methods.supports.full import FullModel
+from vireg.methods.supports.ladder import Ladder
 from vireg.methods.supports.measures import FOLDS
 from vireg.methods.supports.posterior import summarise
-from vireg.methods.supports.roaming import Model, Posterior, Sample, pseudo_values, sample, standard_error
+from vireg.methods.supports.roaming import REACH, Model, Posterior, Sample, sample
 from vireg.methods.supports.space import Space, new_stream, stacked
+from vireg.methods.supports.strata import Stratum, joined, pseudo_values, standard_error
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE, Factored
 from vireg.model.families import normal, spike_slab
@@ -33,6 +40,9 @@ from vireg.model.problem import Problem
 from vireg.model.sparse import Sparse
 
 LARGEST_WHOLE = 127  # columns: up to this many, the chains may go to the full model. They cross k sizes in k² steps
+CUT_SIZE = 16  # columns that the prior expects at the cut
+TIED = 0.1  # the error of a pilot's ratio at the cut, under which the ladder serves as the anchor
+LADDER_SHARE = 0.7  # of the target errors
 DENSE_SHARE = 0.2  # of the target error: the most that unvisited dense models may hold
 NEGLIGIBLE = 14.0  # nats under the best mode
 SEARCHES, LOWERED = 3, 0.8  # the search is repeated while what it finds lowers σ² by this factor, and so shows more
@@ -71,12 +81,26 @@ class Point(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    posterior: Posterior
-    value: float
+    whole: Stratum
     se: float
     unvisited: float  # the share of the evidence that dense models may hold beyond the chains' reach
     shortfall: float  # the factor by which the chains are too short for the errors
     mixed: bool
+
+
+class Anchor(NamedTuple):
+    """Z₀, and what turns it into the mass of the chains' part."""
+
+    value: float
+    se: float
+    log_ratios: Callable[[Posterior], Array]
+
+
+class Dense(NamedTuple):
+    """The ladder's part."""
+
+    stratum: Stratum
+    se: float  # that it gives to the whole log evidence
 
 
 def applies(problem: Problem) -> bool:
@@ -88,8 +112,7 @@ def applies(problem: Problem) -> bool:
 def run(problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> Result:
     """The value is the log evidence."""
     try:
-        route = _Route(problem, rng, threads, goal)
-        return route.measure(route.explore())
+        return _Route(problem, rng, threads, goal).solve()
     except TooLarge:
         return Result("unreliable", notes=[DENSE])
     except Declined as reason:
@@ -102,20 +125,83 @@ class _Route:
         self.space = Space(data.gram, data.diagonal, data.xty, problem.shifts, threads)
         largest = problem.p if problem.p <= LARGEST_WHOLE else LARGEST_SUPPORT
         self.fixed = cache(lambda point: point.fixed(problem))  # each keeps its search
-        self.model = Model(problem, self.space, largest)
+        self.model = self.uncut = Model(problem, self.space, largest)
+        self.full = FullModel(self.model)
         self.chains = Chains(self.space, moves(self.space, Scale(1.0), np.empty(0, int), []), largest)
         self.spacing, self.account, self.aim = 16, "", min(goal.se, 0.8 * LARGEST_ERROR)
+        self.heavy = np.full((1, 1), -1)  # the search's modes
+
+    def solve(self) -> Result:
+        p = self.problem.p
+        if p <= LARGEST_WHOLE:
+            return self.measure(self._anchor(self.explore()))
+        self.model = cut = Model(self.problem, self.space, LARGEST_SUPPORT, math.log(CUT_SIZE / (p - CUT_SIZE)))
+        try:
+            point = self.explore()
+        except TooLarge:
+            return self._dense_alone()
+        if self._unvisited(LARGEST_SUPPORT, self._least()) <= DENSE_SHARE * self.aim:
+            try:
+                self.model = self.uncut
+                return self.measure(self._anchor(self._settle(self._starts())))
+            except TooLarge:
+                self.model = cut
+                point = self._settle(self._starts())
+        return self._in_two_parts(point)
+
+    def _in_two_parts(self, point: Point) -> Result:
+        ladder = self._ladder()
+        ratios = Posterior(self.model, self._sample(2 * COUNT)).log_ratios_at_cut()
+        if standard_error(ratios) < TIED:
+            curve = self._refined(ladder, lambda at_cut: at_cut - ratios[0])
+            anchor = Anchor(curve.heights[0, -1], 0.0, Posterior.log_ratios_at_cut)
+        else:
+            anchor = self._anchor(point)
+            log_mass = anchor.value - anchor.log_ratios(Posterior(self.model, self._sample(COUNT)))[0]
+            curve = self._refined(ladder, lambda at_cut: 0 * at_cut + log_mass)
+        return self.measure(anchor, Dense(ladder.stratum(curve, self.goal.summary_se), curve.errors.se))
+
+    def _dense_alone(self) -> Result:
+        """Even below the cut the supports are large, so that part's mass falls away from the cut at once."""
+        ladder = self._ladder()
+        curve = self._refined(ladder, lambda at_cut: at_cut - math.log(math.log(2 * self.problem.p)))
+        if 1 - curve.share > DENSE_SHARE * self.aim:
+            raise TooLarge
+        return self._result(ladder.stratum(curve, self.goal.summary_se), curve.errors.se)
+
+    def _ladder(self) -> Ladder:
+        if self.full.chances[self.full.log_odds > REACH[1] - 2].sum() > 1e-3:
+            raise Declined(ROUNDING)
+        if self.problem.p > LARGEST_DENSE:
+            raise TooLarge
+        ladder = Ladder(self.model, self.full, neighbours(self.problem), self.rng)
+        if not ladder.reaches:
+            raise TooLarge
+        ladder.build(self.chains.each[: FOLDS // 2])
+        return ladder
+
+    def _refined(self, ladder: Ladder, rest: Callable[[Array], Array]) -> Curve:
+        return ladder.refine(rest, LADDER_SHARE * self.aim, LADDER_SHARE * self.goal.summary_se, self.goal.budget / 2)
+
+    def _least(self) -> float:
+        """A lower bound on the log evidence."""
+        return float(np.logaddexp.reduce(self.uncut.log_weights(np.unique(self.heavy, axis=0)), axis=None))
+
+    def _starts(self) -> Array:
+        return self.heavy[np.arange(FOLDS) % len(self.heavy)]
+
+    def _sample(self, count: int) -> Sample:
+        return sample(self.model, self.chains, count, self.spacing)
 
     def explore(self) -> Point:
         """Leave the chains settled, with moves between the modes. Returns a typical point."""
         point = self._settle(np.full((FOLDS // 4, 1), -1))
         for _ in range(SEARCHES):
-            heavy, searched = self._search(point), point
-            point = self._settle(heavy[np.arange(FOLDS) % len(heavy)])
-            if point.sigma2 > LOWERED * searched.sigma2:
+            self._search(point)
+            self.searched, point = point, self._settle(self._starts())
+            if point.sigma2 > LOWERED * self.searched.sigma2:
                 break
-        ratios = np.divide(point, searched)
-        return searched if np.all(np.abs(np.log(ratios)) < ALIKE) else point  # which spares the anchor a search
+        return point
 
     def _spread(self) -> None:
         """Start the chains again at all sizes, to which they would be slow to climb."""
@@ -128,7 +214,7 @@ class _Route:
         starts = zip(members, nodes.tolist(), strict=True)
         self.chains.each = [Chain(own[own >= 0], new_stream(self.rng), node) for own, node in starts]
         for _ in range(2):
-            drawn = sample(self.model, self.chains, COUNT, self.spacing)
+            drawn = self._sample(COUNT)
             self.spacing = 2 * self.chains.spacing(drawn.sizes.mean())
         size = int(np.median(drawn.sizes))
         near = np.argsort(np.abs(drawn.sizes - size), kind="stable")[: len(drawn.sizes) // 4]
@@ -136,8 +222,8 @@ class _Route:
         inclusion = self.model.sizes.inclusion[node, size]
         return Point(inclusion, 1 / self.model.ridges[node], (self.problem.data.yty - fit) / self.problem.n)
 
-    def _search(self, point: Point) -> Array:
-        """Give the chains their moves, and return the heavy modes. A hidden group may need a far wider slab."""
+    def _search(self, point: Point) -> None:
+        """Find the heavy modes, and give the chains moves between them. A hidden group may need a far wider slab."""
         problem, data = self.problem, self.problem.data
         widest = max(data.yty / (point.sigma2 * data.diagonal.mean()), point.g)
         points = [Point(min(point.inclusion, 2 / problem.p), widest, point.sigma2)]
@@ -147,27 +233,25 @@ class _Route:
         supports = stacked(support for each in found for support in each.supports)
         if supports.shape[1] > self.chains.largest:
             raise TooLarge
-        weights = np.logaddexp.reduce(self.model.log_weights(supports), axis=1)
+        weights = np.logaddexp.reduce(self.uncut.log_weights(supports), axis=1)
         order = np.argsort(-weights, kind="stable")
-        heavy = supports[order[weights[order] > weights.max() - NEGLIGIBLE]]
-        best, *others = (own[own >= 0] for own in heavy)
+        self.heavy = supports[order[weights[order] > weights.max() - NEGLIGIBLE]]
+        best, *others = (own[own >= 0] for own in self.heavy)
         tables = [
             moves(self.space, at.scale, each.supports[0], each.exchanges)
             for at, each in zip(points, found, strict=True)
         ]
         tables.append(moves(self.space, points[0].scale, best, differences(best, others)))
         self.chains.moves, self.account = np.unique(np.concatenate(tables), axis=0), found[0].account
-        return heavy
 
-    def measure(self, point: Point) -> Result:
+    def measure(self, anchor: Anchor, dense: Dense | None = None) -> Result:
         """Run the chains on until the errors are met."""
-        goal, anchor = self.goal, self._anchor(point, self.aim / 2)
-        begun, drawn = self.space.work, sample(self.model, self.chains, 2 * COUNT, self.spacing)
-        now = self._estimate(drawn, point, anchor)
+        goal, begun, drawn = self.goal, self.space.work, self._sample(2 * COUNT)
+        now = self._estimate(drawn, anchor, dense)
         if now.unvisited > DENSE_SHARE * self.aim:
             self._spread()
-            begun, drawn = self.space.work, sample(self.model, self.chains, 2 * COUNT, self.spacing)
-            now = self._estimate(drawn, point, anchor)
+            begun, drawn = self.space.work, self._sample(2 * COUNT)
+            now = self._estimate(drawn, anchor, dense)
         while now.shortfall > 1 or not now.mixed:
             progress.report(f"standard error {now.se:.2g}, target {goal.se:.2g}")
             affordable = (goal.budget - self.space.work) / (self.space.work - begun)
@@ -175,41 +259,51 @@ class _Route:
                 break
             while drawn.members.size * (1 + more) > MOST_NUMBERS:
                 drawn, self.spacing = drawn.every(2), 2 * self.spacing
-            count = math.ceil(more * len(drawn.nodes) / FOLDS)
-            drawn = drawn.joined(sample(self.model, self.chains, count, self.spacing))
-            now = self._estimate(drawn, point, anchor)
-        if not now.mixed or not now.se <= LARGEST_ERROR:
-            raise Declined(UNMIXED)
-        draws, means = now.posterior.draws(self.rng), now.posterior.hyperparameters()
-        others = {name: pseudo_values(values) for name, values in means.items()}
-        summary = summarise(self.problem, pseudo_values(now.posterior.moments), draws, others)
-        return sound(now.value, now.se, goal.se, self.account, summary, draws)
+            drawn = drawn.joined(self._sample(math.ceil(more * len(drawn.nodes) / FOLDS)))
+            now = self._estimate(drawn, anchor, dense)
+        return self._result(now.whole, now.se if now.mixed else math.inf)
 
-    def _estimate(self, drawn: Sample, point: Point, anchor: tuple[float, float]) -> Estimate:
+    def _result(self, whole: Stratum, se: float) -> Result:
+        value = float(whole.log_mass[0])
+        if not se <= LARGEST_ERROR or value < self._least() - 4 * se - 1e-3:
+            raise Declined(UNMIXED)
+        draws = whole.draws(1.0)
+        others = {name: pseudo_values(values) for name, values in whole.hyperparameters.items()}
+        summary = summarise(self.problem, pseudo_values(whole.moments), draws, others)
+        return sound(value, se, self.goal.se, self.account, summary, draws)
+
+    def _estimate(self, drawn: Sample, anchor: Anchor, dense: Dense | None) -> Estimate:
         model, posterior = self.model, Posterior(self.model, drawn)
         if posterior.weights[0] @ (model.log_g[drawn.nodes] > model.log_g[-1] - 2) > 1e-3:
             raise Declined(ROUNDING)
-        estimates = anchor[0] - self._log_ratios(posterior, point)
-        unvisited = self._unvisited(posterior.log_laws.shape[1] - 1, estimates[0])
-        own = WIDENING * float(standard_error(estimates)) if np.isfinite(estimates).all() else math.inf
-        others = math.hypot(anchor[1], unvisited)
-        inclusion_se = standard_error(posterior.moments[:, 0]).max()
+        own = posterior.stratum(anchor.value - anchor.log_ratios(posterior), self.rng)
+        whole = joined([own, dense.stratum]) if dense else own
+        share = math.exp(own.log_mass[0] - whole.log_mass[0])
+        unvisited = 0.0 if dense else self._unvisited(posterior.log_laws.shape[1] - 1, own.log_mass[0])
+        if unvisited > DENSE_SHARE * self.aim and self.problem.p > LARGEST_WHOLE:
+            raise TooLarge
+        finite = np.isfinite(own.log_mass).all()
+        scatter = WIDENING * share * float(standard_error(own.log_mass)) if finite else math.inf
+        others = math.hypot(share * anchor.se, unvisited, dense.se if dense else 0.0)
+        inclusion_se = share * standard_error(own.moments[:, 0]).max() / (LADDER_SHARE if dense else 1)
         shortfall = max(
-            own**2 / max(self.aim**2 - others**2, self.aim**2 / 9), (inclusion_se / self.goal.summary_se) ** 2
+            scatter**2 / max(self.aim**2 - others**2, self.aim**2 / 9), (inclusion_se / self.goal.summary_se) ** 2
         )
-        held = frequencies(drawn.members, drawn.chains, self.problem.p)
-        mixed = unvisited <= DENSE_SHARE * self.aim and not are_stuck(held, 4)
-        return Estimate(posterior, float(estimates[0]), math.hypot(own, others), unvisited, shortfall, mixed)
+        stuck = share > DENSE_SHARE * self.aim and are_stuck(frequencies(drawn.members, drawn.chains, self.space.p), 4)
+        mixed = unvisited <= DENSE_SHARE * self.aim and not stuck
+        return Estimate(whole, math.hypot(scatter, others), unvisited, shortfall, mixed)
 
-    def _anchor(self, point: Point, se: float) -> tuple[float, float]:
+    def _anchor(self, point: Point) -> Anchor:
+        if np.all(np.abs(np.log(np.divide(point, self.searched))) < ALIKE):  # which spares it a search
+            point = self.searched
         fixed = self.fixed(point)
         self.space.release()
-        found = self.goal.anchor(fixed, se)
+        found = self.goal.anchor(fixed, self.aim / 2)
         if found.status not in SOUND:
             raise Declined(*found.notes)
-        return float(fixed.scales.log_evidence(found.value)), found.se
+        return Anchor(float(fixed.scales.log_evidence(found.value)), found.se, partial(self._log_ratios, point))
 
-    def _log_ratios(self, posterior: Posterior, point: Point) -> Array:
+    def _log_ratios(self, point: Point, posterior: Posterior) -> Array:
         """log E[w₀/w]. The ratio depends on little but the size, so a share of the draws serves."""
         data, drawn, (a, _, sigma2), p = self.problem.data, posterior.drawn, point, self.problem.p
         some = np.arange(0, len(drawn.nodes), 1 + int(len(drawn.nodes) * self.goal.se**2 / 4))
@@ -223,14 +317,5 @@ class _Route:
         return top + np.log(posterior.reweighted(some)[:, near] @ np.exp(ratios - top) + 1e-300)
 
     def _unvisited(self, largest: int, log_evidence: float) -> float:
-        """The share of the evidence in supports larger than any visited, if they fit as the full model does."""
-        model, p = self.model, self.problem.p
-        log_odds = np.arange(-8, 12, 0.1)  # of the explained share
-        log_density = -np.logaddexp(0, log_odds) - np.logaddexp(0, -log_odds) + math.log(0.1)
-        ridges = model.prior.total_variance(model.data) * np.exp(-log_odds)
-        spectrum = thin_spectrum(model.data)
-        full = np.logaddexp.reduce(model.log_likelihoods(spectrum.values, spectrum.xty, ridges) + log_density)
-        share = math.exp(min(full - log_evidence, 30)) * model.prior.chance_above(largest)
-        if share > DENSE_SHARE * self.aim and p > LARGEST_WHOLE:
-            raise TooLarge
-        return share
+        """The share of the evidence in supports larger than this, if they fit as the full model does."""
+        return math.exp(min(self.full.log_evidence - log_evidence, 30)) * self.model.prior.chance_above(largest)

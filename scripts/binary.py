@@ -1,16 +1,11 @@
-"""Do the logistic model's error bars hold? Random problems, hostile ones among them, against independent values.
+"""Random logistic problems with independent answers, hostile ones among them.
 
-    python scripts/check_logistic.py [--count 500] [--first 0] [--kinds rare,rivals] [--methods auto,ais,sis]
-
-Problems with a few coefficients are held against `exact`. Those with rival modes are held against importance sampling
-of each support, which shares no code with vireg. The kinds and the methods are taken in turn.
+Those with a few coefficients are held against `exact`. Those with rival modes are held against importance sampling of
+each support, which shares no code with vireg.
 """
 
-import argparse
 import itertools
 import math
-import time
-from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +13,6 @@ from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_t
 
 from vireg.inference.table import solve
-from vireg.methods.result import SOUND
 from vireg.model import families
 from vireg.model.arrays import Array
 from vireg.model.data import Data
@@ -28,7 +22,6 @@ from vireg.model.problem import Problem, Setting
 
 SMALL = ("plain", "rare", "separated", "covariate")
 RIVALS = ("rivals", "pair", "carriers")
-SILENT = 4.0  # standard errors
 
 
 def problem_of(x: Array, y: Array, prior: Prior, z: Array | None = None) -> Problem:
@@ -128,37 +121,3 @@ def case(kind: str, seed: int) -> tuple[Problem, float, float]:
         return problem, solve("exact", problem).value, 0.0
     problem, inclusion, sd = rival(kind, rng)
     return problem, *by_supports(problem, inclusion, sd)[:2]
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--first", type=int, default=0, help="seed")
-    parser.add_argument("--kinds", default=",".join(SMALL))
-    parser.add_argument("--methods", default="auto,ais,sis")
-    parser.add_argument("--se", type=float)
-    given = parser.parse_args()
-    kinds, methods = given.kinds.split(","), given.methods.split(",")
-    tallies = {method: Counter[str]() for method in methods}
-    for seed in range(given.first, given.first + given.count):
-        problem, truth, error = case(kind := kinds[seed % len(kinds)], seed)
-        tally = tallies[method := methods[seed // len(kinds) % len(methods)]]
-        if math.isnan(truth):
-            tally["no exact value"] += 1
-            continue
-        start = time.process_time()
-        result = solve(method, problem, np.random.default_rng([seed, *method.encode()]), se=given.se)
-        tally["milliseconds"] += round(1000 * (time.process_time() - start))
-        z = (result.value - truth) / math.hypot(result.se, error, 1e-6)
-        sound = result.status in SOUND
-        tally.update([result.status] + ["covered"] * (sound and abs(z) <= 1.96))
-        tally.update(["silent"] * (sound and abs(z) > SILENT) + ["tempered"] * ("tempering" in result.note))
-        if not sound or abs(z) > 3:
-            found = f"{result.value - truth:+.4f} ± {result.se:.4f}"
-            print(kind, seed, method, result.status, found, result.note, result.traceback, flush=True)
-    for method, tally in tallies.items():
-        print(method, dict(tally))
-
-
-if __name__ == "__main__":
-    main()
