@@ -293,7 +293,7 @@ FAMILIES = {
     "groups": Family(lambda index: from_hidden(hidden.random(index)), 300),
     "wide": Family(lambda index: from_hidden(hidden.wide(index)), 40),
     "barriers": Family(behind_barriers, 300, ("beam",)),
-    "unknowns": Family(unknowns, 350),
-    "sparse": Family(under_sparse, 150, ("auto",)),
+    "unknowns": Family(unknowns, 380),
+    "sparse": Family(under_sparse, 120, ("auto",)),
     "logistic": Family(logistic, 1000),
 }

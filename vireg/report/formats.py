@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from vireg.errors import visible
 from vireg.model.arrays import Array
 from vireg.report.headings import NO_LABELS, Labels
 from vireg.report.numbers import Number
@@ -39,11 +40,6 @@ class Table(NamedTuple):
 def has_errors(tables: Sequence[Table]) -> bool:
     """Whether there is a ± to explain."""
     return any(isinstance(cell, Number) and cell.error for t in tables for column in t.columns for cell in column.cells)
-
-
-def visible(text: str) -> str:
-    """Text on one line, with control characters spelled out."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def wrap(text: str, indent: str = "", hang: str = "") -> str:

@@ -7,8 +7,9 @@ import re
 import unicodedata
 from itertools import groupby
 
+from vireg.errors import visible
 from vireg.inference.table import METHODS
-from vireg.report.formats import Column, Table, is_words, name_of, parts, visible
+from vireg.report.formats import Column, Table, is_words, name_of, parts
 from vireg.report.headings import NO_LABELS, Heading, Labels, heading, prose, source, typeset
 from vireg.report.numbers import MISSING, Number
 from vireg.report.settings import Label

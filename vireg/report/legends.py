@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from vireg.errors import InputError
+from vireg.errors import InputError, visible
 from vireg.model.arrays import Array
-from vireg.report.formats import visible
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.headings import Labels, prose
 from vireg.report.settings import N_FORMULA, codes

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vireg.errors import InputError
+from vireg.errors import InputError, visible
 from vireg.model.arrays import Array
-from vireg.report.formats import visible
 from vireg.report.groups import Groups
 from vireg.report.headings import Labels, source, typeset
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal

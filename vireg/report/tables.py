@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vireg.errors import InputError
+from vireg.errors import InputError, visible
 from vireg.model.arrays import Array
 from vireg.report import answer, formats, summary
 from vireg.report.analysis import WHENCE_DRAWS, Analysis
 from vireg.report.columns import Columns, in_own_units, pick
-from vireg.report.formats import FOR_PROGRAMS, Column, Table, has_errors, name_of, visible
+from vireg.report.formats import FOR_PROGRAMS, Column, Table, has_errors, name_of
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.headings import NO_LABELS, Labels, check_labels
 from vireg.report.latex import latex

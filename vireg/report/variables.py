@@ -7,11 +7,10 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from vireg.errors import InputError
+from vireg.errors import InputError, visible
 from vireg.model.arrays import Array
 from vireg.report.analysis import Analysis
 from vireg.report.columns import in_own_units
-from vireg.report.formats import visible
 from vireg.report.style import COLOURS, PANEL_HEIGHT, WIDTH, literal
 
 LISTED = 12  # effects
