@@ -2,8 +2,8 @@
 
     python scripts/adversary.py [--count 1000] [--seed 0] [--method auto]
 
-A problem is 21 numbers from 0 to 1. They set a block of 2 to 6 correlated columns among 60, its effects, the noise and a
-prior of three parts. The search mutates the worst problems so far. It runs each with new random numbers, and runs the
+A problem is 21 numbers from 0 to 1. They set a block of 2 to 6 correlated columns among 60, its effects, the noise and
+a prior of three parts. The search mutates the worst problems so far. It runs each with new random numbers, and runs the
 worst again, so that bad luck is not inherited. `case(knobs)` makes any problem that it prints.
 """
 

@@ -1,6 +1,7 @@
 """Whatever is typed or saved, a parser of ours gives a result or a one-line InputError."""
 
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,107 +10,24 @@ import yaml
 
 from vireg.errors import InputError
 from vireg.study import config
+from vireg.study.config.schema import Config
 from vireg.study.data import DataSource, read_data
 from vireg.study.syntax.formulas import Expression
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-TOKENS = [
-    *[
-        "x",
-        "t",
-        "p",
-        "0",
-        "1",
-        "2.5",
-        "1e308",
-        "1e-400",
-        "9**9",
-        "10^400",
-        "0x1f",
-        "1j",
-        "pi",
-        "e",
-        "True",
-        "None",
-        "inf",
-        "nan",
-        "'a'",
-        "b'a'",
-        "f'{x}'",
-        "...",
-        "_",
-        "é",
-        "∞",
-        "²",
-        "\\",
-        "\x00",
-    ],
-    *[
-        "+",
-        "-",
-        "*",
-        "/",
-        "//",
-        "%",
-        "^",
-        "**",
-        "@",
-        "~",
-        "<",
-        "==",
-        "!=",
-        "=",
-        ":=",
-        "and",
-        "or",
-        "not",
-        "in",
-        "is",
-        "if",
-        "else",
-        "lambda",
-        "for",
-        "(",
-        ")",
-        "(",
-        ")",
-        "[",
-        "]",
-        "{",
-        "}",
-        ",",
-        ":",
-        ".",
-        ";",
-        "#",
-        "\n",
-    ],
-    *["sin(", "sqrt(", "log(", "min(", "where(", "clip(", "round(", "heaviside(", "__import__(", "x.T", "x[0]", "*x"],
-]
-VALUES = yaml.safe_load(
-    r"""[0, -1, 1, 2, 0.5, 1.0e+300, 1.0e-300, .inf, .nan, 10^400, true, null, "", " ", fit, unknown, sparse, residual, prior,
-    sphere, uniform, anova, binomial, p, 1/0, x, "a\nb", "\0", ., 2020-01-01, [], [[]], [1, 2], [a], [null], [{}], {},
-    {kind: 3}, {kind: [normal]}, {kind: normal, sd: fit}, {1: 2}, {uniform: [1, 0]}, {beta: []}, {log_uniform: [0.1, 1]}]"""
+TOKENS = re.split(
+    " ",
+    "x t p 0 1 2.5 1e308 1e-400 9**9 10^400 0x1f 1j pi e True None inf nan 'a' b'a' f'{x}' ... _ é ∞ ² \\ \0 "
+    "+ - * / // % ^ ** @ ~ < == != = := and or not in is if else lambda for ( ) ( ) [ ] { } , : . ; # \n "
+    "sin( sqrt( log( min( where( clip( round( heaviside( __import__( x.T x[0] *x",
 )
-KEYS = [
-    "design",
-    "data",
-    "prior",
-    "signal",
-    "family",
-    "p",
-    "n",
-    "sigma2",
-    "true_sigma2",
-    "seed",
-    "methods",
-    "auto",
-    "statistics",
-    "sweep",
-    "kind",
-    "sd",
-    "slab",
-]
+VALUES = yaml.safe_load(
+    r"""[0, -1, 1, 2, 0.5, 1.0e+300, 1.0e-300, .inf, .nan, 10^400, true, null, "", " ", fit, unknown, sparse, residual,
+    prior, sphere, uniform, anova, binomial, p, 1/0, x, "a\nb", "\0", ., 2020-01-01, [], [[]], [1, 2], [a], [null],
+    [{}], {}, {kind: 3}, {kind: [normal]}, {kind: normal, sd: fit}, {1: 2}, {uniform: [1, 0]}, {beta: []},
+    {log_uniform: [0.1, 1]}]"""
+)
+KEYS = [*Config.model_fields, "sweep", "kind", "sd", "slab"]
 MARKS = [
     *",;\t| \n\r\"'.-+e#:[]{}&*!%\0\ufeff\u2028é",
     "NA",
