@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
+import adversary
 import calibrate
 import cases
 import hidden
@@ -160,3 +161,11 @@ def test_a_small_effect_from_two_large_ones_that_cancel():
     known = cases.FAMILIES["groups"].make(5122)  # slabs at ±1
     result = solve("ais", known.problem, np.random.default_rng(0), se=0.03)
     assert result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se
+
+
+def test_three_far_effects_that_cancel_are_found_and_never_missed_in_silence():
+    shape = [0.799, 0.94, 0.881, 0.598, 0.57, 0.54, 1, 0, 0.745]  # a narrow slab at ±3, among five correlated columns
+    known = adversary.case([*shape, 0.536, 0.54, 0.696, 0.382, 0.625, 0.414, 0.614, 0.785, 0.846, 0.549, 0.535, 0.472])
+    assert solve("nmf", known.problem).value == pytest.approx(known.log_z, abs=0.1)
+    result = solve("auto", known.problem, se=0.03, budget=200_000)
+    assert result.status == "unreliable" or abs(result.value - known.log_z) < 4 * result.se

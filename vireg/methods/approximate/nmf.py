@@ -18,7 +18,7 @@ from vireg.model.arrays import Array
 from vireg.model.families import normal
 from vireg.model.problem import Problem
 
-RANDOM_STARTS, SEARCHED_STARTS = 8, 4
+RANDOM_STARTS = 8
 DEAR = 1e8  # multiply-adds a product, from which two random starts must do
 DISTINCT = 1e-4  # nats of symmetrised divergence between two optima
 STOPPED_SHORT = Note(
@@ -88,9 +88,8 @@ def _starts(problem: Problem) -> Iterator[tuple[str, Array | None, Array | None]
             yield "a draw from the prior", problem.prior.draw(rng, problem.p), rng.permutation(problem.p)
         else:
             yield "the prior mean with the columns shuffled", None, rng.permutation(problem.p)
-    found = modes(problem)
-    for index in range(min(len(found.supports), SEARCHED_STARTS)):
-        yield "a mode that the search found", found.state(index), None
+    for state in modes(problem).starts:
+        yield "a mode that the search found", state, None
 
 
 def _ridge(problem: Problem) -> Array:

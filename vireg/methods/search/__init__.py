@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from vireg.methods.search import groups
+from vireg.methods.search.combinations import combinations, has_far_parts
 from vireg.methods.search.neighbours import CLOSE, NEAR, neighbours, working_set
 from vireg.methods.search.surrogate import Support, Surrogate, TwoScales
 from vireg.methods.shared import shared
 from vireg.model.arrays import Array
-from vireg.model.priors import Prior
 from vireg.model.problem import Problem
 
 ROUNDS = 6  # of trying every change to the best support
@@ -25,7 +25,7 @@ MOST_WORK = 3e8  # numbers updated in climbing, about a second; only supports in
 LARGEST_EXCHANGE = 16  # columns: a chain is unlikely to accept a larger move
 MOST_EXCHANGED = 256  # columns over all exchanges, which then cost a chain less than a sweep does
 DEAR_EXCHANGED = 2  # times p, under heavy tails, where a column in an exchange costs as much as 20 in a sweep
-MOST_SUPPORTS = 64
+MOST_SUPPORTS, STARTS = 64, 4
 LARGEST_CANCELLING = 4  # columns
 RESTARTS = 16
 REMOTE_SIZE, REMOTE_DEPTH = 5, 8.0  # columns in which a remote optimum differs, and nats by which it may be lighter
@@ -41,8 +41,8 @@ class Exchange(NamedTuple):
 @dataclass(frozen=True)
 class Modes:
     supports: list[Array]  # local optima, the heaviest first
-    states: list[tuple[Array, Array]]  # for each, the columns where β differs from `background`, and its values there
-    background: Array
+    states: list[tuple[Array, Array]]  # for each, and then for any `combinations`: columns, and β there
+    background: Array  # β elsewhere
     exchanges: list[Exchange]
     scales: TwoScales
     columns: int  # that were searched together
@@ -52,6 +52,12 @@ class Modes:
         state, (columns, values) = self.background.copy(), self.states[index]
         state[columns] = values
         return state
+
+    @property
+    def starts(self) -> list[Array]:
+        """For an ascent under the true prior."""
+        chosen = *range(min(len(self.supports), STARTS)), *range(len(self.supports), len(self.states))
+        return [self.state(index) for index in chosen]
 
     @property
     def account(self) -> str:
@@ -70,15 +76,19 @@ def modes(problem: Problem) -> Modes:
     model = Surrogate(precision, field[columns], scales, problem.shifts[columns])
     climber = _Climber(model, *neighbours(problem).within(columns))
     best, others = climber.explore()
-    if _has_far_parts(problem.prior):
+    combined = []
+    if has_far_parts(problem.prior):
         others += _cancelling(best, climber)
+        start = np.bincount(best.members, best.mean, len(columns)).astype(float)
+        combined = combinations(model, problem.prior, climber.blocks, start)
     heavy = [best, *(other for other in others if other.log_weight > best.log_weight - groups.NEGLIGIBLE)]
     heavy = heavy[:MOST_SUPPORTS]
     room = min(MOST_EXCHANGED, DEAR_EXCHANGED * problem.p) if problem.prior.tails else MOST_EXCHANGED
     exchanges = _exchanges(best, others, precision, room)
     return Modes(
         [np.sort(columns[optimum.members]) for optimum in heavy],
-        [(columns[optimum.members], scales.centre + optimum.mean) for optimum in heavy],
+        [(columns[optimum.members], scales.centre + optimum.mean) for optimum in heavy]
+        + [(columns, scales.centre + state) for state in combined],
         background,
         [Exchange(columns[leaving], columns[entering]) for leaving, entering in exchanges],
         scales,
@@ -174,17 +184,8 @@ def _better(best: Support, other: Support, others: dict[frozenset[int], _Optimum
     return best
 
 
-def _has_far_parts(prior: Prior) -> bool:
-    """Whether some of its mass lies away from zero, and the rest cannot stand in for it."""
-    pieces = (piece.slope * piece.curvature or piece.low > 0 or piece.high < 0 for piece in prior.pieces)
-    return any(prior.values) or any(pieces)
-
-
 def _cancelling(best: _Optimum, climber: _Climber) -> Iterator[_Optimum]:
-    """Changes that redraw a member with its one, two or three closest neighbours.
-
-    Far parts of a prior make a small effect from large ones that nearly cancel, which the surrogate never needs to do.
-    """
+    """Changes that redraw a member with its one, two or three closest neighbours, for the sake of `combinations`."""
     precision, blocks = climber.model.precision, climber.blocks[np.isin(climber.blocks[:, 0], best.members)]
     scale = precision.diagonal()[blocks] ** -0.5
     close = (np.abs(precision[blocks[:, :1], blocks]) * scale * scale[:, :1] >= CLOSE) & (blocks != blocks[:, :1])

@@ -32,7 +32,7 @@ class TwoScales(NamedTuple):
     @classmethod
     def of(cls, prior: Prior, d: float) -> "TwoScales":
         """`d` is a typical column's precision."""
-        weights, means, variances = _parts(prior.resolved(d), d)
+        weights, means, variances = parts_of(prior, d)
         centre = means[np.argmax(weights / np.sqrt(variances + 1 / d))]
         squares = variances + (means - centre) ** 2
         slab = d * squares >= min(RESOLVED, d * squares.max())
@@ -136,8 +136,9 @@ class Support:
         )
 
 
-def _parts(prior: Prior, d: float) -> Array:
+def parts_of(prior: Prior, d: float) -> Array:
     """Three rows: the weight, mean and variance of each atom and piece, and of each normal in a heavy-tailed part."""
+    prior = prior.resolved(d)
     parts: list[Any] = [(log_weight, value, 0.0) for value, log_weight in prior.atoms.T]
     parts += [Prior(pieces=(piece,)).tilt(0.0, 0.0)[:3] for piece in prior.light.pieces]
     for tail in prior.tails:
