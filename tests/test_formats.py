@@ -106,3 +106,81 @@ def test_an_extra_that_is_not_installed_is_named(bed, monkeypatch):
     monkeypatch.setitem(sys.modules, "bed_reader", None)
     with pytest.raises(InputError, match=r"pip install 'vireg\[plink\]'"):
         read(bed)
+
+
+@pytest.mark.parametrize("index", [["id"], ["id", "site"]])
+def test_a_parquet_index_is_a_column_to_the_key_that_names_it(tmp_path, index):
+    FRAME.set_index(index).to_parquet(path := tmp_path / "t.parquet")
+    assert numbers(read(path, **KEYS)) == numbers(prepare(FRAME.set_index(index).reset_index(), **KEYS))
+
+
+def test_a_parquet_index_that_lost_its_metadata_is_no_predictor(tmp_path):
+    FRAME.assign(__index_level_0__=[4, 2, 0, 3, 1]).to_parquet(path := tmp_path / "t.parquet")
+    assert read(path, **KEYS).digest == prepare(FRAME, **KEYS).digest
+
+
+def test_text_that_parquet_holds_as_bytes(tmp_path):
+    words = FRAME.assign(y=["case", "control", "case", "case", "control"])
+    words.assign(y=words.y.str.encode("utf-8"), site=words.site.str.encode("utf-8")).to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet", **KEYS).digest == prepare(words, **KEYS).digest
+
+
+@pytest.mark.parametrize(
+    ("frame", "message"), [(FRAME.head(0), "has no rows"), (FRAME.assign(y=[[1, 2]] * 5), "must be numbers")]
+)
+def test_parquet_with_no_rows_or_with_lists_is_refused(tmp_path, frame, message):
+    frame.to_parquet(path := tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=message):
+        read(path, **KEYS)
+
+
+def test_rows_counted_from_0_are_not_joined_to_rows_counted_from_1(tmp_path):
+    FRAME[["dose, mg"]].to_parquet(path := tmp_path / "x.parquet")
+    FRAME[["y"]].set_axis(range(1, 6)).to_csv(tmp_path / "y.csv")
+    with pytest.raises(InputError, match="one row out"):
+        read(path, response_file="y.csv", incomplete="drop")
+
+
+def test_a_further_column_does_not_displace_row_names(tmp_path):
+    (tmp_path / "z.csv").write_text("SNP,Z\nrs1,2.5\nrs2,1.5\n")
+    (tmp_path / "ld.csv").write_text(",rs1,rs2\nrs1,1,0.5\nrs2,0.5,1\n")
+    (tmp_path / "noted.csv").write_text(",rs1,rs2,remark\nrs1,1,0.5,seen\nrs2,0.5,1,seen\n")
+    (tmp_path / "w.csv").write_text("SNP,weight,place\nrs1,0.5,1\nrs2,2.5,2\n")
+    keys = {"z": "Z", "id": "SNP", "n": 100, "ld_n": "same"}
+    with pytest.raises(InputError, match="column `remark`"):
+        read(tmp_path / "z.csv", ld="noted.csv", **keys)
+    with pytest.raises(InputError, match="must have two columns"):
+        read(tmp_path / "z.csv", ld="ld.csv", inclusion_weights="w.csv", **keys)
+
+
+@pytest.mark.parametrize(
+    "retyped",
+    [
+        lambda text: text.replace("\t", "  "),
+        lambda text: text.replace("\n", "\r\n"),
+        lambda text: text + "\n",
+        lambda text: text.rstrip(),
+        lambda text: text.replace("0 0 1", "0 0 NA"),
+    ],
+)
+def test_bim_and_fam_as_plink_takes_them(bed, retyped):
+    expected = read(bed, impute="mean").digest
+    for path in map(bed.with_suffix, (".bim", ".fam")):
+        path.write_bytes(retyped(path.read_text()).encode())
+    assert read(bed, impute="mean").digest == expected
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        (lambda rows: rows[1:], "more people than its .fam lists"),
+        (lambda rows: ["FID IID PAT MAT SEX PHENOTYPE", *rows], "row 1: the sex is `SEX`"),
+        (lambda rows: [*rows[:5], "F2 2 0 0 1"], "row 6 has too few cells"),
+        (lambda rows: [], "g.fam cannot be read"),
+    ],
+)
+def test_a_fam_that_does_not_fit_is_refused(bed, changed, message):
+    fam = bed.with_suffix(".fam")
+    fam.write_text("\n".join(changed(fam.read_text().splitlines())))
+    with pytest.raises(InputError, match=message):
+        read(bed, impute="mean")

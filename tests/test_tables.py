@@ -133,7 +133,7 @@ def test_decimal_commas_that_begin_late_are_found(read):
 
 def test_a_wrapped_heading_and_a_wrapped_note_keep_the_row_numbers(read):
     table = 'y,"dose\n(mg)",note\n1,2,"two\nlines"\n3,5,\n4,x,\n'
-    with pytest.raises(InputError, match=r"row 4, column `dose\n\(mg\)`"):
+    with pytest.raises(InputError, match=r"row 4, column `dose\\n\(mg\)`"):
         read(table, drop="note")
 
 

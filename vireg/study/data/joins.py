@@ -37,7 +37,15 @@ def by_labels(table: Table, responses: Table, partly: bool, account: list[str]) 
 def share_labels(table: Table, responses: Table) -> bool:
     """Whether their row names overlap, yet are not the same row for row."""
     left, right = table.labels, responses.labels
-    return left is not None and right is not None and not (set(left).isdisjoint(right) or np.array_equal(left, right))
+    if left is None or right is None or set(left).isdisjoint(right):
+        return False
+    if len(left) == len(right) and set(left) != set(right) and _counts(left) and _counts(right):
+        raise InputError(
+            f"{table.source} and {responses.source} number their rows one from 0 and one from 1, as pandas and R do, "
+            f"so a join would be one row out. {JOIN}",
+            "id",
+        )
+    return not np.array_equal(left, right)
 
 
 def check_order(table: Table, responses: Table, used: Collection[str]) -> None:

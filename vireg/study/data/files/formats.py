@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from vireg.errors import InputError
+from vireg.study.data.files.cells import is_text
 from vireg.study.data.files.delimited import TextKeys, first_bytes
 from vireg.study.data.files.tables import BYTES_A_CELL, Table, folded, from_frame
 from vireg.study.data.files.text import read_text
@@ -20,6 +21,8 @@ from vireg.study.phrases import plural, some
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx, .xlsb and .ods; .xls
 PARQUET, BED = b"PAR1", b"\x6c\x1b\x01"
+FAM, BIM = ["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"], ["CHR", "ID", "CM", "BP", "A1", "A2"]
+BED_NEEDS = "A .bed needs its own .bim and .fam beside it, under the same name, each with six columns."
 
 
 def open_table(
@@ -39,7 +42,8 @@ def open_table(
         table.account[0] = table.account[0].replace("comma-separated", f"sheet {sheet}")
         return table
     if start.startswith((PARQUET, BED)):
-        table = from_frame(path.name, _parquet(path) if start.startswith(PARQUET) else _bed(path))
+        frame = _with_index_as_columns(_parquet(path), wanted) if start.startswith(PARQUET) else _bed(path)
+        table = from_frame(path.name, frame)
         table.account.insert(0, f"{path.name}: {plural(len(table.frame), 'row')} and {table.frame.shape[1]:,} columns.")
         return table
     return read_text(path, keys, prefix, wanted, ids, factors)
@@ -128,21 +132,47 @@ def _parquet(path: Path) -> pd.DataFrame:
         raise InputError(f"{path.name} is damaged or cut short ({error}). Copy or save it again.", "file") from None
 
 
+def _with_index_as_columns(frame: pd.DataFrame, wanted: Collection[str]) -> pd.DataFrame:
+    """A file's index is a column to whoever names it. One that pandas stored without a name is never a predictor."""
+    if stored := [name for name in frame.columns if str(name).startswith("__index_level_")]:
+        frame = frame.set_index(stored)
+    absent = set(map(folded, wanted)) - {folded(str(name)) for name in frame.columns}
+    for name in reversed(frame.index.names):
+        if name is not None and folded(str(name)) in absent:
+            frame.insert(0, name, frame.index.get_level_values(name))
+    return frame
+
+
 def _bed(path: Path) -> pd.DataFrame:
     """The table that `plink --recode A` writes. A variant's name ends in the allele that is counted."""
     reader = _extra("bed_reader", "plink", path)
+    people, variants = _beside_bed(path, ".fam", FAM), _beside_bed(path, ".bim", BIM)
+    if len(words := people["SEX"][people["SEX"].map(is_text)]):
+        cause = f"{path.stem}.fam, row {words.index[0]}: the sex is `{words.iloc[0]}`."
+        raise InputError(f"{cause} Write 1, 2 or 0, and give the file no header.", "file")
+    people["SEX"] = people["SEX"].mask(people["SEX"] == "0")
+    require_memory(len(people) * len(variants) * BYTES_A_CELL / 2, f"reading {path.name}", "file")
+    slots = len(people) + -len(people) % 4  # a byte holds four people
     try:
-        with reader.open_bed(path, count_A1=True, num_threads=1) as bed:
-            require_memory(bed.iid_count * bed.sid_count * BYTES_A_CELL / 2, f"reading {path.name}", "file")
-            people = {"FID": bed.fid, "IID": bed.iid, "PAT": bed.father, "MAT": bed.mother}
-            people |= {"SEX": np.where(bed.sex == 0, np.nan, bed.sex), "PHENOTYPE": bed.pheno}
-            variants = zip(bed.sid, bed.chromosome, bed.bp_position, bed.allele_1, strict=True)
-            names = [f"{f'{where}:{at}' if name == '.' else name}_{allele}" for name, where, at, allele in variants]
-            counts = pd.DataFrame(bed.read(dtype="float32"), columns=names, copy=False)
-    except InputError:
-        raise
+        with reader.open_bed(path, slots, len(variants), count_A1=True, num_threads=1) as bed:
+            counts = bed.read(np.s_[: len(people), :], dtype="float32")
+            spare = bed.read(np.s_[len(people) :, :], dtype="int8")
     except (ValueError, OSError) as error:
-        remedy = "It needs its own .bim and .fam beside it, under the same name."
-        raise InputError(f"{path.name} cannot be read ({error}). {remedy}", "file") from None
-    frame = pd.concat([pd.DataFrame(people), counts], axis=1)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+        raise InputError(f"{path.name} cannot be read ({error}). {BED_NEEDS}", "file") from None
+    if (spare != spare[:, :1]).any():
+        raise InputError(f"{path.name} has genotypes of more people than its .fam lists. {BED_NEEDS}", "file")
+    names = variants["ID"].mask(variants["ID"] == ".", variants["CHR"] + ":" + variants["BP"]) + "_" + variants["A1"]
+    return pd.concat([people, pd.DataFrame(counts, people.index, names.tolist(), copy=False)], axis=1)
+
+
+def _beside_bed(path: Path, suffix: str, columns: list[str]) -> pd.DataFrame:
+    """A .fam or .bim as text. PLINK takes any spaces and empty lines in them, which bed-reader does not."""
+    beside = path.with_suffix(suffix)
+    try:
+        frame = pd.read_csv(beside, sep=r"\s+", header=None, usecols=range(len(columns)), dtype=str, na_filter=False)
+    except (ValueError, OSError) as error:
+        raise InputError(f"{beside.name} cannot be read ({error}). {BED_NEEDS}", "file") from None
+    frame = frame.set_axis(columns, axis=1).set_axis(pd.RangeIndex(1, len(frame) + 1))
+    for row in frame.index[frame[columns[-1]] == ""]:
+        raise InputError(f"{beside.name}, row {row} has too few cells. {BED_NEEDS}", "file")
+    return frame

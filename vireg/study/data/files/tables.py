@@ -34,6 +34,8 @@ class Table:
     skip_key: str = "skip"
 
     def __post_init__(self) -> None:
+        if not len(self.frame):
+            raise InputError(f"{self.source} has no rows.", "file")
         names = self.frame.columns.tolist()
         if twice := [name for name, times in Counter(names).items() if times > 1]:
             places = [j + 1 for j, name in enumerate(names) if name == twice[0]]
@@ -52,9 +54,15 @@ class Table:
         self.labels = np.array([" ".join(cells) if all(cells) else "" for cells in parts], dtype=object)
 
     def take_labels(self) -> None:
-        """Name the rows by the first column of words, or else by the first of all, which then is a column no more."""
+        """Name the rows by the first column of words, or else by the first of all, which then is a column no more.
+
+        Row names that are words already give way only to other distinct words.
+        """
         names = self.frame.columns.tolist()
         name = next(filter(self.holds_words, names), names[0])
+        has_names = self.labels is not None and any(map(cells.is_text, self.labels))
+        if has_names and not (self.holds_words(name) and len(set(self.texts(name))) == len(self.frame)):
+            return
         self.label([name])
         self.frame = self.frame.drop(columns=name)
 
@@ -127,7 +135,7 @@ class Table:
         """Whether it has some words, and no numbers."""
         if self.frame[name].dtype.kind in "biuf":
             return False
-        values = [self._number(cell) for cell in self.frame[name].unique()]
+        values = [self._number(cell) for cell in self.frame[name]]
         return None in values and all(value is None or np.isnan(value) for value in values)
 
     def categories(self, name: str) -> tuple[Array, list[str]]:
@@ -175,6 +183,13 @@ def from_frame(source: str, values: Any, names: Sequence[str] | None = None) -> 
 
 
 def as_labels(column: Any) -> Array:
-    """Cells as labels. A missing cell turns pandas' integers into floats, which must still match."""
-    whole = (int(cell) if isinstance(cell, float) and cell.is_integer() else cell for cell in column)
-    return np.array(["" if pd.isna(cell) is True else str(cell).strip() for cell in whole], dtype=object)
+    return np.array(list(map(_label, column)), dtype=object)
+
+
+def _label(cell: Any) -> str:
+    """A missing cell turns pandas' integers into floats, which must still match."""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, bytes):  # as Hive and Impala store text in Parquet
+        cell = cell.decode(errors="backslashreplace")
+    return "" if pd.isna(cell) is True else str(cell).strip()
