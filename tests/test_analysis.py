@@ -107,6 +107,18 @@ def test_a_missing_column_or_an_unseen_level_is_refused_by_name():
         assert name in command("predict c.h5 new.csv", status=2).stderr
 
 
+def test_the_default_models_summary_of_two_plink_tables_fits_a_screen():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(80, 5)), columns=[f"chr19:812610{j}" for j in range(5)]).rename_axis("IID")
+    x.iloc[:, 1] = x.iloc[:, 0] + x.iloc[:, 1] / 10
+    pd.DataFrame({"y1": x.iloc[:, 0] + rng.normal(size=80), "y2": 1.5}).to_csv("phenotypes.tsv", sep="\t")
+    x.mask(np.eye(80, 5, dtype=bool)).to_csv("genotypes.tsv", sep="\t")
+    text = command("run genotypes.tsv --response-file phenotypes.tsv --response y1 --id IID --impute mean").stdout
+    places = [text.index(words) for words in ("Model:", "95% interval", "credible set", "Verdict", "log evidence")]
+    assert places == sorted(places) and text.count("−9 is missing") == 2
+    assert len(text.splitlines()) <= 34 and max(map(len, text.splitlines())) <= 100
+
+
 def test_the_summary_leads_with_the_answer_and_fits_a_screen():
     text = run(people(200, 0), SPIKE)
     places = [text.index(words) for words in ("95% interval", "2 credible sets", "Verdict", "log evidence")]

@@ -9,10 +9,10 @@ from vireg.report import formats
 from vireg.report.analysis import Analysis
 from vireg.report.formats import Column, Table
 from vireg.report.numbers import MISSING, Number
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import a_few, plural
 
 LISTED, LISTED_SETS = 10, 8  # on the one screen
-NOTABLE = 0.05  # an inclusion probability that earns a line even if there is room to spare
+NOTABLE = 0.1  # an inclusion probability that earns a line even if there is room to spare
 FEWEST = 3
 NO_SET = "No credible set: no group of correlated variables stands out as holding an effect."
 
@@ -24,8 +24,10 @@ def answer(analysis: Analysis) -> list[str]:
         return []
     rows = analysis.leading(LISTED)
     notable = np.fmax(table["post_inclusion"], table["nmf_inclusion"])[rows] >= NOTABLE
-    rows = rows[notable | np.isin(rows, analysis.worst) | (np.arange(len(rows)) < FEWEST)]
-    return [block for block in (*formats.text(_variables(analysis, rows)), _sets(analysis)) if block]
+    leads = np.isin(table["name"][rows], analysis.sets["lead"])
+    rows = rows[notable | leads | np.isin(rows, analysis.worst) | (np.arange(len(rows)) < FEWEST)]
+    title, first, *rest = formats.text(_variables(analysis, rows))
+    return [block for block in (f"{title}\n{first}", *rest, _sets(analysis)) if block]
 
 
 def _variables(analysis: Analysis, rows: Array) -> Table:
@@ -85,8 +87,8 @@ def _sets(analysis: Analysis) -> str:
     lines = [f"{plural(count, 'credible set')}, each holding an effect with probability 0.95 or more:"]
     for number, members, coverage, purity, _ in list(zip(*sets.values(), strict=True))[:LISTED_SETS]:
         quality = f"coverage {coverage:.2f}" + (f", purity {purity:.2f}" if len(members) > 1 else "")
-        fitting = max(1, 50 // (2 + max(map(len, members))))  # names in what the rest leaves of a line
-        lines.append(formats.wrap(f"{some(members, fitting)} ({quality})", f"  {number:>2}  ", " " * 6))
+        named = a_few(members, width=48, limit=16)  # what the rest leaves of a line
+        lines.append(formats.wrap(f"{named} ({quality})", f"  {number:>2}  ", " " * 6))
     if count > LISTED_SETS:
         lines.append(f"      and {count - LISTED_SETS:,} more, which `vireg report --sets` lists.")
     return "\n".join(lines)

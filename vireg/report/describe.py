@@ -36,14 +36,16 @@ def describe(stored: Stored, account: Sequence[str] = ()) -> str:
     lines = _aligned(run.lines())
     if len(stored) > 1 and "±" in lines:
         heading.append(f"± is the standard error over {len(stored)} replicates")
-    blocks = ["\n".join([wrap(" · ".join(heading)), *hyperparameters.model(stored.settings[0].config)])]
+    model, notes = hyperparameters.model(stored.settings[0].config), run.notes()
+    said = model and account and len(stored) == 1  # between them, the account and the model say what the heading would
+    blocks = ["\n".join(model if said else [wrap(" · ".join(heading)), *model])]
     if columns.observed.all():
         row = int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0])
         warnings = [wrap(line) for line in account if line.startswith("Warning:")]
-        blocks += [*answer(Analysis(columns, row)), *warnings, *verdict(columns, row), lines]
+        blocks += [*answer(Analysis(columns, row)), *warnings, *verdict(columns, row)]
+        blocks.append("\n".join(filter(None, [lines, *notes])))
     else:
-        blocks += [lines, run.conditions()]
-    blocks.append("\n".join(run.notes()))
+        blocks += [lines, run.conditions(), "\n".join(notes)]
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -73,7 +75,8 @@ class _Run:
 
     def lines(self) -> list[Line]:
         lines: list[Line] = []
-        if self.has("nmf"):
+        implied = self.columns.observed.all() and self.columns.all_evidence and self.has("gap")  # evidence − gap
+        if self.has("nmf") and not implied:
             lines.append(("mean field (NMF)", self.value("nmf"), self._bound()))
         name = "log evidence" if self.columns.all_evidence else "log Z"
         if self.has("log_z"):
@@ -144,7 +147,10 @@ class _Run:
         return [line for line in lines if line[1] is not MISSING or line[2]]
 
     def _statistics(self) -> list[Line]:
-        return [self._side_by_side(name, f"posterior {name}") for name in summary.shown_statistics(self.groups)]
+        names = summary.shown_statistics(self.groups)
+        if self.columns.observed.all() and "prior.inclusion" in self.columns.unknowns:  # which says much the same
+            names = [name for name in names if name != "zeros"]
+        return [self._side_by_side(name, f"posterior {name}") for name in names]
 
     def _side_by_side(self, name: str, title: str) -> Line:
         sources = [source for source in ("post", *self.columns.beside_posterior) if self.has(f"{source}_{name}")]

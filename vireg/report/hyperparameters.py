@@ -42,7 +42,7 @@ def ranked_apart(kinds: Sequence[str]) -> str:
 
 
 def choice(columns: Columns, row: int) -> list[str]:
-    """A paragraph on one run, if it has unknowns."""
+    """Sentences on one run, if it has unknowns."""
     config = columns.stored.settings[columns.stored.setting[row]].config
     if not (keys := config.get("unknowns", {}).get("keys")):
         return []
@@ -57,5 +57,6 @@ def choice(columns: Columns, row: int) -> list[str]:
             if measurable
             else ": it has no measurable cost"
         )
-    contrasts = [f"{label(key)} = {naive[key]:.3g} for {true[key]:.3g}" for key in found.apart[:NAMED]]
+    apart = [] if found.finding == "harmless" else found.apart[:NAMED]
+    contrasts = [f"{label(key)} = {naive[key]:.3g} for {true[key]:.3g}" for key in apart]
     return [f"{text}. It takes {', '.join(contrasts)}." if contrasts else f"{text}."]

@@ -45,9 +45,9 @@ def _on_mean_field(columns: Columns, row: int) -> list[str]:
     sentences = [f"{opening}.", _evidence(found.gap, found.se), _coefficients(found, table["name"])]
     if columns.binomial[row]:
         sentences[1] += _slack(columns, row, found)
-    if found.grounds:
+    if found.grounds and not found.finding.startswith("wrong"):  # they are grounds for finding no fault
         sentences.insert(2, f"{found.grounds[0].upper()}{found.grounds[1:]}.")
-    paragraphs = [*_misfit(columns, row), " ".join(sentences), *hyperparameters.choice(columns, row)]
+    paragraphs = [*_misfit(columns, row), " ".join([*sentences, *hyperparameters.choice(columns, row)])]
     return list(map(formats.wrap, paragraphs))
 
 

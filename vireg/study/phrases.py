@@ -14,6 +14,12 @@ def some(items: Sequence[Any] | Any, limit: int = 5) -> str:
     return shown + f" and {len(items) - limit:,} more" * (len(items) > limit)
 
 
+def a_few(names: Sequence[str], width: int = 25, limit: int = 3) -> str:
+    """`some` of the names: as many as fit in `width` characters, and at least one."""
+    fitting = (count for count in range(limit, 1, -1) if len(", ".join(names[:count])) <= width)
+    return some(names, next(fitting, 1))
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """The choices that were probably meant, or else all of them."""
     choices = list(choices)

@@ -12,7 +12,7 @@ from vireg.study.data.keys import Roles
 from vireg.study.data.regression import Columns
 from vireg.study.data.roles import Part, assign
 from vireg.study.data.training import Origin
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import a_few, plural, some
 
 
 class Pairing(NamedTuple):
@@ -141,7 +141,7 @@ def _impute(values: Array, names: list[str], account: list[str]) -> Array:
         filled[names[j]] = int(missing.sum())
     if filled:
         cells, columns = plural(sum(filled.values()), "missing cell"), plural(len(filled), "column")
-        account.append(f"Imputed {cells} by the mean, in {columns} ({some(list(filled), 3)}).")
+        account.append(f"Imputed {cells} by the mean, in {columns} ({a_few(list(filled))}).")
     return means[1:]
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from vireg.errors import InputError
 from vireg.study.data.files.tables import Table
 from vireg.study.data.keys import Roles
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import a_few, plural, some
 
 
 class Part(NamedTuple):
@@ -47,7 +47,7 @@ def assign(table: Table, responses: Table, roles: Roles, account: list[str]) -> 
             both = f"`{name}` is in both {table.source} and {responses.source}."
             raise InputError(f"{both} Add it to `id` if it names the rows, or else to `drop`; or rename one.", "id")
 
-    remarks = [f"Response {response.name}", f"{plural(len(predictors), 'predictor')} ({some(free(table), 3)})"]
+    remarks = [f"Response {response.name}", f"{plural(len(predictors), 'predictor')} ({a_few(free(table))})"]
     if unused := dropped + [name for name in table.pedigree if (True, name) not in keys]:
         remarks.append(f"dropped {some(unused)}")
     if responses is not table and free(responses):

@@ -46,7 +46,8 @@ class Table:
         self.phenotype = self.pedigree[-1] if len(self.pedigree) == len(PEDIGREE) else None
         if self.pedigree:
             self.label(self.pedigree[:2])
-            self.account.append(f"{self.source} has PLINK's layout, so −9 is missing.")
+            opening = f"{self.account.pop().removesuffix('.')};" if self.account else f"{self.source} has"
+            self.account.append(f"{opening} PLINK's layout, so −9 is missing.")
 
     def label(self, ids: Sequence[str]) -> None:
         """Name the rows by these columns. A row that lacks one of them has no name."""
