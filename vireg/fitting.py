@@ -10,6 +10,7 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.report.analysis import Analysis
 from vireg.report.describe import describe
+from vireg.report.tables import as_frame
 from vireg.report.verdict import verdict
 from vireg.study import config as configs
 from vireg.study.compute.run import compute
@@ -67,11 +68,11 @@ class Fit:
 
     @cached_property
     def coefficients(self) -> "DataFrame":
-        return _frame(self._analysis.coefficients)
+        return as_frame(self._analysis.coefficients)
 
     @cached_property
     def sets(self) -> "DataFrame":
-        return _frame(self._analysis.sets)
+        return as_frame(self._analysis.sets)
 
     def draws(self, count: int = 1000, seed: int = 0) -> Array:
         """count × p, in the table's own units and in the order of `coefficients`."""
@@ -81,7 +82,7 @@ class Fit:
         """`id`, `mean`, `low` and `high` for each new row. A DataFrame's columns are matched by name."""
         import pandas as pd
 
-        table = _frame(self._analysis.predict(x))
+        table = as_frame(self._analysis.predict(x))
         return table.set_axis(x.index) if isinstance(x, pd.DataFrame) and len(x) == len(table) else table
 
     def plot(self) -> "Figure":
@@ -115,9 +116,3 @@ def fit(x: "ArrayLike | DataFrame", y: "ArrayLike | str", *, names: Sequence[str
         message = str(error).removeprefix("config: ").removeprefix("data.file: ").removeprefix("data: ")
         raise InputError(message.removeprefix("data."), error.key and error.key.removeprefix("data.")) from None
     return Fit(Stored.from_outcomes([(run, compute(run))]), account([run]))
-
-
-def _frame(columns: dict[str, Array]) -> "DataFrame":
-    import pandas as pd
-
-    return pd.DataFrame(columns).infer_objects()

@@ -39,10 +39,10 @@ def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | 
     runs, out = study.runs(sweep=False), out or api.default_results(config)
     if study.axes:
         say("Ignoring the `sweep:` section; `vireg sweep` runs it.")
-    for line in api.account(runs):
+    for line in (account := api.account(runs)):
         show(line)
     tally = api.execute(runs, out, jobs, progress=True)
-    show(describe(api.read([out], runs), api.account(runs)))
+    show(describe(api.read([out], runs), account))
     _finish(tally, out)
 
 

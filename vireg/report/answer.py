@@ -8,7 +8,7 @@ from vireg.model.arrays import Array
 from vireg.report import formats
 from vireg.report.analysis import Analysis
 from vireg.report.formats import Column, Table
-from vireg.report.numbers import MISSING, Number
+from vireg.report.numbers import MISSING, Number, set_numbers
 from vireg.study.phrases import a_few, plural
 
 LISTED, LISTED_SETS = 10, 8  # on the one screen
@@ -58,7 +58,7 @@ def _variables(analysis: Analysis, rows: Array) -> Table:
         shown += [own[0]._replace(header=title + own[0].header), *own[1:]]
     keys = [Column("variable", table["name"].tolist())]
     if (table["set"] > 0).any():
-        keys.append(Column("set", [Number(f"{number:.0f}" if number > 0 else "") for number in table["set"]]))
+        keys.append(Column("set", set_numbers(table["set"])))
     p = len(analysis.coefficients["name"])
     subject = "The variables" if len(rows) == p else f"The leading {len(rows)} of {p:,} variables"
     scale = "as log odds " if analysis.columns.binomial[analysis.row] else ""

@@ -16,7 +16,7 @@ from vireg.model.outcomes import BINOMIAL, GAUSSIAN
 from vireg.model.priors import Prior, Sphere
 from vireg.model.problem import Setting
 from vireg.report.settings import differing_keys, flat
-from vireg.study.phrases import suggest
+from vireg.study.phrases import numbered, suggest
 from vireg.study.store.stored import Stored
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class Columns:
         sources |= {name: sound.get(name, {}) for name in self.beside_posterior}
         missing, stem = np.full(p, np.nan), "x" if self.observed[row] else ""
         columns = {
-            "name": np.array(details.names or [f"{stem}{i}" for i in range(1, p + 1)], object),
+            "name": np.array(details.names or numbered(p, stem), object),
             "truth": missing if details.truth is None else details.truth,
         }
         for prefix, arrays in sources.items():

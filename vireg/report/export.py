@@ -8,18 +8,13 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.methods.result import Draws
 from vireg.model.arrays import Array
-from vireg.report.formats import to_csv
+from vireg.report.formats import save, to_csv
 
 
 def write_draws(draws: Draws, names: Array, out: Path) -> None:
-    """The file is made in memory first, so that a fault leaves an older one in place."""
     if (writer := {".csv": _csv, ".nc": _netcdf}.get(out.suffix.lower())) is None:
         raise InputError(f"{out}: a file of draws must end in .csv or .nc.", "out")
-    content = writer(draws, names)
-    try:
-        out.write_bytes(content)
-    except OSError as error:
-        raise InputError(f"{out} cannot be written: {error.strerror}.", "out") from None
+    save(writer(draws, names), out)
 
 
 def _csv(draws: Draws, names: Array) -> bytes:

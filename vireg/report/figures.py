@@ -20,6 +20,7 @@ from vireg.model.arrays import Array
 from vireg.report import heat, scatter, variables
 from vireg.report.analysis import Analysis
 from vireg.report.columns import Columns
+from vireg.report.formats import save
 from vireg.report.groups import Groups, is_numeric
 from vireg.report.headings import NO_LABELS, Labels, check_labels, heading, typeset
 from vireg.report.legends import categories, left_out, positions, printed_length, series_name
@@ -77,12 +78,9 @@ def figure(
             remarks = scatter.draw(page, groups, labels)
         else:
             remarks = _curves(page, groups, x or _default_x(groups), panels or _default_panels(groups.columns), labels)
-        image = io.BytesIO()  # so that a figure that fails to draw leaves the old one in place
+        image = io.BytesIO()
         page.savefig(image, format=out.suffix.lower()[1:])
-    try:
-        out.write_bytes(image.getvalue())
-    except OSError as error:
-        raise InputError(f"{out} cannot be written: {error.strerror}.", "out") from None
+    save(image.getvalue(), out)
     return [remark for remark in (progress(stored), *remarks) if remark]
 
 

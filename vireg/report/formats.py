@@ -8,12 +8,13 @@ import json
 import re
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vireg.errors import visible
+from vireg.errors import InputError, visible
 from vireg.model.arrays import Array
 from vireg.report.headings import NO_LABELS, Labels
 from vireg.report.numbers import Number
@@ -48,6 +49,14 @@ def wrap(text: str, indent: str = "", hang: str = "") -> str:
     text = "\0· ".join(each.replace(" ", "\0") if len(phrases) > 1 and len(each) < 70 else each for each in phrases)
     lines = textwrap.fill(text, WIDTH, initial_indent=indent, subsequent_indent=hang, break_on_hyphens=False)
     return lines.replace("\0·\n", "\n").replace("\0", " ")
+
+
+def save(content: bytes, out: Path) -> None:
+    """A file is made in memory first, so that a fault in making it leaves an older one in place."""
+    try:
+        out.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{out} cannot be written: {error.strerror}.", "out") from None
 
 
 def is_words(column: Column) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from vireg.inference.unknowns.choice import CHOICE_COST, judge_choice
 from vireg.report.columns import Columns
 from vireg.report.formats import wrap
+from vireg.report.numbers import nats
 from vireg.report.settings import label
 
 NAMED = 3  # hyperparameters in the verdict
@@ -50,12 +51,9 @@ def choice(columns: Columns, row: int) -> list[str]:
     found = judge_choice(true, naive, columns[CHOICE_COST][row], columns[f"{CHOICE_COST}_se"][row])
     text = OPENINGS[found.finding]
     if found.finding != "unmeasured":
-        error = f" ± {found.se:.2f}" if found.se >= 0.005 else ""
         measurable = found.cost > max(2 * found.se, 0.005)
         text += (
-            f": it costs {found.cost:,.2f}{error} nats of true evidence"
-            if measurable
-            else ": it has no measurable cost"
+            f": it costs {nats(found.cost, found.se)} of true evidence" if measurable else ": it has no measurable cost"
         )
     apart = [] if found.finding == "harmless" else found.apart[:NAMED]
     contrasts = [f"{label(key)} = {naive[key]:.3g} for {true[key]:.3g}" for key in apart]

@@ -67,6 +67,16 @@ def number(value: float, se: float = 0.0, name: str = "", small: float = 1e-3) -
     return Number(shown(value), shown(se) if has_error else "", exponent)
 
 
+def nats(value: float, se: float) -> str:
+    """In a sentence: two decimals, and the error if it shows in them."""
+    return f"{value:,.2f}{f' ± {se:.2f}' if se >= 0.005 else ''} nats"
+
+
+def set_numbers(sets: Array) -> list[Number]:
+    """Each variable's credible set, or a blank."""
+    return [Number(f"{each:.0f}" if each > 0 else "") for each in sets]
+
+
 def numbers(values: Array, errors: Array | None = None, name: str = "") -> list[Number]:
     """A column, with powers of ten throughout if most of it is small."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])

@@ -11,6 +11,7 @@ from vireg.model.arrays import Array
 from vireg.report.answer import to_precision
 from vireg.report.columns import Columns
 from vireg.report.formats import wrap
+from vireg.report.numbers import nats
 from vireg.study.phrases import plural
 
 OUTSIDE = "outside"
@@ -52,9 +53,8 @@ def verdict(columns: Columns, row: int) -> list[str]:
 def _divergence(found: Verdict, naive: float) -> str:
     if found.gap + 2 * found.se < NEGLIGIBLE_GAP:
         return f"Its KL divergence from the posterior is under {NEGLIGIBLE_GAP} nats."
-    error = f" ± {found.se:.2f}" if found.se >= 0.005 else ""
     own = "" if math.isnan(naive) else f"; that of vireg's own mean field is {max(naive, 0):,.2f}"
-    return f"Its KL divergence from the posterior is {max(found.gap, 0):,.2f}{error} nats{own}."
+    return f"Its KL divergence from the posterior is {nats(max(found.gap, 0), found.se)}{own}."
 
 
 def _mistakes(found: Verdict, table: dict[str, Array], scales: Array | float) -> Iterator[str]:

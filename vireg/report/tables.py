@@ -14,7 +14,7 @@ from vireg.report.formats import FOR_PROGRAMS, Column, Table, has_errors, name_o
 from vireg.report.groups import UNSOUND, Groups, is_numeric
 from vireg.report.headings import NO_LABELS, Labels, check_labels
 from vireg.report.latex import latex
-from vireg.report.numbers import COUNTS, Number, numbers
+from vireg.report.numbers import COUNTS, Number, numbers, set_numbers
 from vireg.report.settings import label, words
 from vireg.study.phrases import suggest
 from vireg.study.store.stored import Stored
@@ -66,9 +66,13 @@ def _renamed(columns: dict[str, Array], labels: Labels) -> dict[str, Array]:
 
 def frame(stored: Stored, coefficients: bool = False) -> "pd.DataFrame":
     """Every column, with a row a run or a row a coefficient."""
+    return as_frame(_flat(stored, "coefficients" if coefficients else "runs", [], None))
+
+
+def as_frame(columns: dict[str, Array]) -> "pd.DataFrame":
     import pandas as pd
 
-    return pd.DataFrame(_flat(stored, "coefficients" if coefficients else "runs", [], None)).infer_objects()
+    return pd.DataFrame(columns).infer_objects()
 
 
 def predictions(found: dict[str, Array], format: str) -> str:
@@ -145,9 +149,7 @@ def _coefficients(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]
             f"these runs have {total:,} coefficients, and a table holds at most {MAX_COEFFICIENTS:,}. "
             "In place of the results file, give a config that describes fewer of its runs."
         )
-    parts = [columns.coefficients(row) for row in rows]
-    flat = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return np.repeat(rows, columns["p"][rows]), flat
+    return _end_to_end(rows, [columns.coefficients(row) for row in rows])
 
 
 def _sets(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]:
@@ -155,7 +157,10 @@ def _sets(groups: Groups, rows: Array) -> tuple[Array, dict[str, Array]]:
     analyses = [Analysis(groups.columns, row) for row in rows]
     if not any(analysis.sets_were_sought for analysis in analyses):
         raise InputError(f"credible sets are for runs on observed data that have posterior draws. {WHENCE_DRAWS}")
-    parts = [analysis.sets for analysis in analyses]
+    return _end_to_end(rows, [analysis.sets for analysis in analyses])
+
+
+def _end_to_end(rows: Array, parts: list[dict[str, Array]]) -> tuple[Array, dict[str, Array]]:
     flat = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return np.repeat(rows, [len(part["set"]) for part in parts]), flat
 
@@ -224,7 +229,7 @@ def _coefficient_cells(flat: dict[str, Array], name: str) -> list[Number]:
     if kind in ("low", "high"):
         return list(map(answer.to_precision, values, flat[f"{stem}_sd"]))
     if name == "set":
-        return [Number(f"{number:.0f}" if number > 0 else "") for number in values]
+        return set_numbers(values)
     return numbers(values, flat.get(f"{name}_se"))
 
 

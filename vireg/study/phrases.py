@@ -9,6 +9,11 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def numbered(count: int, stem: str = "x") -> list[str]:
+    """What columns without names are called."""
+    return [f"{stem}{j}" for j in range(1, count + 1)]
+
+
 def some(items: Sequence[Any] | Any, limit: int = 5) -> str:
     shown = ", ".join(str(item)[:40] for item in items[:limit])
     return shown + f" and {len(items) - limit:,} more" * (len(items) > limit)

@@ -35,7 +35,7 @@ from vireg.study.syntax.formulas import Expression
 
 # A statistic NAME becomes the columns post_NAME, nmf_NAME and so on, which must not be taken.
 TAKEN = "distance|mse|zeros|coverage|mean|sd|inclusion|status|note|seconds|optima|start|error|se|.*_se|.*_per_p"
-TAKEN += "|fdr|power|coverage_nonzero|sigma2|choice_cost|slack|log_evidence|per_p|gap|rank|codes|runs|.*_runs|sigma2"
+TAKEN += "|fdr|power|coverage_nonzero|sigma2|choice_cost|slack|log_evidence|per_p|gap|rank|codes|runs|.*_runs"
 
 
 BY_RESPONSE = "auto"  # as a `family`: binomial if the response has two values

@@ -9,10 +9,9 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.model.outside import OutsideFit
-from vireg.study.data.files.delimited import TextKeys
-from vireg.study.data.files.formats import open_table, without_keys
+from vireg.study.data.files.formats import open_without_keys
 from vireg.study.data.files.tables import Table, folded
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import numbered, plural, some
 
 NAME, INCLUSION, MEAN, SD = COLUMNS = "name", "inclusion", "slab_mean", "slab_sd"
 ROUNDING = 1e-9  # by which a probability may lie outside [0, 1]
@@ -21,16 +20,14 @@ LAYOUT = f"A fit has a header, and the columns `{NAME}` and `{INCLUSION}`; a pro
 
 def read_fit(path: Path, names: Sequence[str] | None, scales: Array) -> OutsideFit:
     """`names` are the model's columns, if they have any, and a coefficient over its scale is in the table's units."""
-    with without_keys():
-        table = open_table(path, TextKeys(), "column", COLUMNS, [NAME])
-    table.keys = None
+    table = open_without_keys(path, "column", COLUMNS, [NAME])
     found = dict(zip(COLUMNS, table.lookup_all(COLUMNS), strict=True))
     has_slab = any(folded(column).startswith("slab") for column in table.frame.columns)
     columns = [found[name] or "" for name in (COLUMNS if has_slab else (NAME, INCLUSION))]
     if "" in columns:
         own = f"It has {some(table.frame.columns, 10)}. " if table.named else ""
         raise InputError(f"{table.source} has no column `{COLUMNS[columns.index('')]}`. {own}{LAYOUT}")
-    rows = _rows(table, columns[0], names or [f"x{j}" for j in range(1, len(scales) + 1)])
+    rows = _rows(table, columns[0], names or numbered(len(scales)))
     inclusion, *slab = (table.numbers(column, "file", LAYOUT) for column in columns[1:])
     _require(table, columns[1], np.abs(inclusion - 0.5) <= 0.5 + ROUNDING, "a probability, from 0 to 1")
     inclusion = inclusion.clip(0, 1)

@@ -10,12 +10,11 @@ from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.data import coding
 from vireg.study.data.files import arrayfiles
-from vireg.study.data.files.formats import open_table, without_keys
+from vireg.study.data.files.formats import open_without_keys
 from vireg.study.data.files.matrices import from_arrays
 from vireg.study.data.files.tables import Table, from_frame
-from vireg.study.data.keys import File
 from vireg.study.data.training import Training
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import numbered, plural, some
 
 
 class NewRows(NamedTuple):
@@ -66,11 +65,7 @@ def _table(training: Training, source: Any) -> Table:
     path = Path(source)
     if arrayfiles.is_numpy(path):
         return from_frame("x", *from_arrays(path, missing=True))
-    with without_keys():
-        wanted = [*training.ids, *training.inputs]
-        table = open_table(path, File(file=""), "x", wanted, training.ids, list(training.levels))
-    table.keys = None
-    return table
+    return open_without_keys(path, "x", [*training.ids, *training.inputs], training.ids, list(training.levels))
 
 
 def _match(training: Training, table: Table) -> list[str]:
@@ -125,4 +120,4 @@ def _column(table: Table, name: str, levels: list[str] | None, imputed: bool) ->
 def _ids(training: Training, table: Table) -> list[str]:
     if training.ids and all(found := table.lookup_all(training.ids)):
         table.label([name for name in found if name])
-    return [str(i) for i in range(1, len(table.frame) + 1)] if table.labels is None else table.labels.tolist()
+    return numbered(len(table.frame), "") if table.labels is None else table.labels.tolist()

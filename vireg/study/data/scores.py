@@ -30,7 +30,7 @@ from vireg.study.data.observed import Observed, digest
 from vireg.study.data.training import Origin, Training
 from vireg.study.data.weights import weighted
 from vireg.study.memory import require_memory
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import numbered, plural, some
 
 NOT_FOR_SCORES = ["response", "response_file", "response_skip", "event", "covariates", "factors", "impute"]
 ENTRY_ROUNDING = 1.5e-3  # a correlation kept to three decimals may differ by this much from its mirror image, or from 1
@@ -103,7 +103,7 @@ def _variants(table: Table, source: DataSource, n: int) -> Variants:
 
     if source.ids:
         table.label([table.find(name, "id") for name in source.ids])
-    names = np.array(list(table.places()) or [f"x{j}" for j in range(1, len(table.frame) + 1)], dtype=object)
+    names = np.array(list(table.places()) or numbered(len(table.frame)), dtype=object)
     if source.z:
         return Variants(names, column(source.z, "z"), np.ones(len(names)))
     beta, se = column(source.beta, "beta"), column(source.se, "se")
@@ -128,10 +128,10 @@ def _read_ld(file: File, folder: Path) -> tuple[Array, list[str] | None]:
     if ld.shape[0] != ld.shape[1]:
         shape = f"{path.name} has {plural(ld.shape[0], 'row')} and {plural(ld.shape[1], 'column')}"
         raise InputError(f"{shape}. It must be a square matrix, as from `plink --r square`.", "file")
-    return ld, next((list(own) for own in (labels, names) if own is not None and not _numbered(list(own))), None)
+    return ld, next((list(own) for own in (labels, names) if own is not None and not _only_count(list(own))), None)
 
 
-def _numbered(names: list[str]) -> bool:
+def _only_count(names: list[str]) -> bool:
     """Whether they only count, as R's V1, V2, … and pandas' 0, 1, … do."""
     numbers = [re.sub("^[VXx]", "", name) for name in names]
     return any(numbers == [str(j) for j in range(start, start + len(names))] for start in (0, 1))

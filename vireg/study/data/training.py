@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from vireg.model.arrays import Array
+from vireg.study.phrases import numbered
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Origin:
 
     @staticmethod
     def of_matrix(names: Sequence[str] | None, p: int) -> "Origin":
-        columns = list(names or (f"x{j}" for j in range(1, p + 1)))
+        columns = list(names or numbered(p))
         return Origin("y", [], columns, 0, {}, columns, bool(names), np.empty(0))
 
 

@@ -13,7 +13,7 @@ from vireg.study.data.files import arrayfiles
 from vireg.study.data.files.formats import blamed_on, open_table
 from vireg.study.data.keys import File
 from vireg.study.data.observed import Observed, digest
-from vireg.study.phrases import plural, some
+from vireg.study.phrases import numbered, plural, some
 
 KEY = "inclusion_weights"
 WIDEST = 1e12  # ratio of two weights, beyond which a tilt's P(b ≠ 0) would lose its digits
@@ -36,7 +36,7 @@ def read_weights(file: File, folder: Path) -> dict[str, float]:
 def weighted(observed: Observed, weights: Any) -> Observed:
     """`weights` are by name, in a mapping or a Series, or else a vector with one for each of X's columns."""
     data = observed.data
-    names = data.names or [f"x{j}" for j in range(1, len(data.xty) + 1)]
+    names = data.names or numbered(len(data.xty))
     values = _by_name(dict(weights.items()), names) if hasattr(weights, "items") else weights
     values = arrayfiles.real(values, KEY, 1, missing=True)
     if len(values) != len(names):

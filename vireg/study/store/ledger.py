@@ -9,6 +9,7 @@ import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from sys import intern
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,7 @@ Ledger = dict[str, Array]
 
 PENDING = "pending"
 TEXT = ("run", "task", "method", "role", "response", "status", "note", "traceback")
-JSON = ("config", "swept", "options", "names", "versions", "notes", "training")  # long, and shared by many records
+JSON = ("config", "swept", "options", "names", "versions", "notes", "training")  # long and much repeated: interned
 # Arrays by name; or, until they are loaded, where the file keeps them.
 SUMMARIES = ("coefficients", "arrays", "training_arrays")
 ARRAYS = (*SUMMARIES, "draws")
@@ -107,14 +108,14 @@ def narrow(ledger: Ledger, runs: Iterable[Run]) -> Ledger:
 
 def _requests(run: Run, asked: float) -> Iterator[Record]:
     shared = {"run": run.key, "replicate": run.replicate, "response": run.response, "asked": asked}
-    shared |= {"config": once(json.dumps(run.config)), "swept": once(json.dumps(run.swept))}
+    shared |= {"config": intern(json.dumps(run.config)), "swept": intern(json.dumps(run.swept))}
     shared |= {name: run.config[name] for name in ("p", "n", "sigma2") if isinstance(run.config.get(name), int | float)}
     for task in run.tasks:
         yield shared | {
             "task": task.key,
             "method": task.method,
             "role": task.role,
-            "options": once(json.dumps(task.options)),
+            "options": intern(json.dumps(task.options)),
         }
 
 
@@ -125,7 +126,7 @@ def _answer(result: Result, truth: Array | None) -> Record:
     return {name: float(value) for name, value in numbers.items()} | {
         "status": result.status,
         "note": result.note,
-        "notes": once(json.dumps(list(result.notes))),
+        "notes": intern(json.dumps(list(result.notes))),
         "traceback": result.traceback,
         "coefficients": result.coefficients | ({} if truth is None else {"truth": truth}),
         "arrays": result.arrays,
@@ -135,12 +136,6 @@ def _answer(result: Result, truth: Array | None) -> Record:
 
 def _ranks(ledger: Ledger) -> list[int]:
     return [{PENDING: 0, "failed": 1}.get(status, 2) for status in ledger["status"]]
-
-
-@lru_cache(maxsize=1024)
-def once(text: str) -> str:
-    """One copy in memory of a text that many records repeat."""
-    return text
 
 
 @lru_cache(maxsize=1024)

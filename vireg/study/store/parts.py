@@ -11,13 +11,14 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from sys import intern
 
 import numpy as np
 
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.store import sharing
-from vireg.study.store.ledger import ADDED, ARRAYS, JSON, Record, once
+from vireg.study.store.ledger import ADDED, ARRAYS, JSON, Record
 from vireg.study.store.packing import Packer
 
 
@@ -60,7 +61,7 @@ def load(paths: list[Path]) -> Iterator[tuple[Record, Array]]:
             if content[:8] == _checksum(body := content[8:]):
                 header, _, numbers = body.partition(b"\n")
                 for record in (ADDED | each for each in json.loads(header)):
-                    yield record | {name: once(record[name]) for name in JSON}, np.frombuffer(numbers, "<f8")
+                    yield record | {name: intern(record[name]) for name in JSON}, np.frombuffer(numbers, "<f8")
 
 
 def discard(results_parts: Path, paths: list[Path]) -> None:

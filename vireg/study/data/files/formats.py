@@ -49,14 +49,17 @@ def open_table(
     return read_text(path, keys, prefix, wanted, ids, factors)
 
 
-@contextmanager
-def without_keys() -> Iterator[None]:
+def open_without_keys(
+    path: Path, prefix: str, wanted: Collection[str] = (), ids: Sequence[str] = (), factors: Collection[str] = ()
+) -> Table:
     """For a file whose layout cannot be set."""
     try:
-        yield
+        table = open_table(path, TextKeys(), prefix, wanted, ids, factors)
     except InputError as error:
         remedy = " Those keys are for `data` only: save this file as plain CSV in UTF-8, with a header."
         raise InputError(str(error) + (remedy if error.key in TextKeys.model_fields else "")) from None
+    table.keys = None
+    return table
 
 
 @contextmanager

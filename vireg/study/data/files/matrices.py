@@ -8,7 +8,6 @@ import numpy as np
 from vireg.errors import InputError
 from vireg.model.arrays import Array
 from vireg.study.data.files import arrayfiles
-from vireg.study.data.files.delimited import TextKeys
 from vireg.study.phrases import some
 
 if TYPE_CHECKING:  # pandas is not imported for arrays
@@ -21,12 +20,9 @@ def read_matrix(path: Path) -> Matrix:
     """A design or a covariance."""
     if arrayfiles.is_numpy(path):
         return from_arrays(path)
-    from vireg.study.data.files.formats import open_table, without_keys
+    from vireg.study.data.files.formats import open_without_keys
 
-    with without_keys():
-        table = open_table(path, TextKeys(), "x")
-        table.keys = None
-        matrix, names = from_table(table)
+    matrix, names = from_table(table := open_without_keys(path, "x"))
     if len(holes := np.argwhere(np.isnan(matrix))):
         raise InputError(f"{table.place(holes[0, 0], table.frame.columns[holes[0, 1]])} is missing. Fill it in.")
     return matrix, names
