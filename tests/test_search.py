@@ -169,3 +169,10 @@ def test_three_far_effects_that_cancel_are_found_and_never_missed_in_silence():
     assert solve("nmf", known.problem).value == pytest.approx(known.log_z, abs=0.1)
     result = solve("auto", known.problem, se=0.03, budget=200_000)
     assert result.status == "unreliable" or abs(result.value - known.log_z) < 4 * result.se
+
+
+def test_a_rival_that_shows_only_beside_another_member_is_counted():
+    shape = [0.249, 0.976, 0.907, 0.604, 0.249, 0.821, 0.248, 0.861, 0.774]  # x0 − x1 explains what x2 does
+    known = adversary.case([*shape, 0.924, 0.327, 0.566, 0.083, 0.041, 0.888, 0.608, 0.566, 0.799, 0.055, 0.031, 0.377])
+    result = solve("auto", known.problem, se=0.04)
+    assert result.status == "ok" and abs(result.value - known.log_z) < 3 * result.se

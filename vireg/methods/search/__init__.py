@@ -27,6 +27,7 @@ MOST_EXCHANGED = 256  # columns over all exchanges, which then cost a chain less
 DEAR_EXCHANGED = 2  # times p, under heavy tails, where a column in an exchange costs as much as 20 in a sweep
 MOST_SUPPORTS, STARTS = 64, 4
 LARGEST_CANCELLING = 4  # columns
+FAR_MOVE = 4.0  # standard deviations of a coefficient, given all the others
 RESTARTS = 16
 REMOTE_SIZE, REMOTE_DEPTH = 5, 8.0  # columns in which a remote optimum differs, and nats by which it may be lighter
 
@@ -166,6 +167,7 @@ class _Climber:
     def rivals(self, support: Support) -> Iterator[Support]:
         """The best explanation without each member that is correlated with anything, such as a total's parts."""
         tied = {column for group in groups.tied(support) for column in group.tolist()}
+        tied |= set(support.members[support.stand_ins() >= CLOSE**2].tolist())
         for place in np.argsort(-support.inside_gains(), kind="stable"):
             member = int(support.members[place])
             if (member in tied or self.closeness[member] >= NEAR) and self.work < MOST_WORK:
@@ -206,16 +208,23 @@ def _is_remote(best: _Optimum, other: _Optimum, precision: Array) -> bool:
 
 
 def _exchanges(best: _Optimum, others: list[_Optimum], precision: Array, room: int) -> Iterator[Exchange]:
-    """Light optima count too, since chains may be caught in them. One column for its close neighbour is a swap."""
-    for other in others:
-        leaving, entering = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
-        size = len(leaving) + len(entering)
-        if other.together:
-            leaving, entering = leaving[:0], np.append(leaving, entering)
-        if len(leaving) == len(entering) == 1:
-            (i,), (j,) = leaving, entering
-            if precision[i, j] ** 2 >= CLOSE**2 * precision[i, i] * precision[j, j]:
-                continue
-        if 2 <= size <= min(LARGEST_EXCHANGE, room):
+    """Light optima count too, since chains may be caught in them."""
+    for exchange in (each for other in others for each in _ways_to(best, other, precision)):
+        if 2 <= (size := sum(map(len, exchange))) <= min(LARGEST_EXCHANGE, room):
             room -= size
-            yield Exchange(leaving, entering)
+            yield exchange
+
+
+def _ways_to(best: _Optimum, other: _Optimum, precision: Array) -> Iterator[Exchange]:
+    """One column for its close neighbour is a swap. Members that stay but must move far are redrawn with the rest."""
+    leaving, entering = np.setdiff1d(best.members, other.members), np.setdiff1d(other.members, best.members)
+    if other.together:
+        yield Exchange(leaving[:0], np.append(leaving, entering))
+        return
+    i, j = np.append(leaving, entering)[[0, -1]]
+    if not len(leaving) == len(entering) == 1 or precision[i, j] ** 2 < CLOSE**2 * precision[i, i] * precision[j, j]:
+        yield Exchange(leaving, entering)
+    staying, old, new = np.intersect1d(best.members, other.members, return_indices=True)
+    moving = staying[(best.mean[old] - other.mean[new]) ** 2 * precision[staying, staying] > FAR_MOVE**2]
+    if len(moving) and other.log_weight > best.log_weight - REMOTE_DEPTH:
+        yield Exchange(leaving[:0], np.concatenate([moving, leaving, entering]))

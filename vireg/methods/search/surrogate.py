@@ -100,6 +100,12 @@ class Support:
         s = 1 / np.maximum(self.covariance.diagonal(), 1e-300)
         return self.model.scales.gain(self.mean * s, s) + self.model.shifts[self.members]
 
+    def stand_ins(self) -> Array:
+        """Each member's largest squared correlation with an outside column, given the other members."""
+        shared = self.slopes**2 / np.maximum(self.covariance.diagonal(), 1e-300)[:, None]
+        shared[:, self.members] = 0.0
+        return (shared / (shared + np.maximum(self.s, 1 / self.model.scales.wide))).max(1)
+
     def adding(self, column: int) -> "Support":
         model, slope = self.model, self.slopes[:, column]
         r, s = self.r[column], np.maximum(self.s[column], 1 / model.scales.wide)
