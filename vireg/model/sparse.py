@@ -141,10 +141,12 @@ class Sparse(Unknowns):
         return CubicSpline(grid, [counts @ (np.logaddexp(0, at + shifts) - np.logaddexp(0, at)) for at in grid])
 
 
-def logistic_sparse(p: int, standardized: bool) -> Unknowns:
+class LogisticSparse(Unknowns):
     """The counterpart for a yes-or-no response. σ² is π²/3, so e is the share of the latent response's variance."""
 
-    return Unknowns(Sparse.of(p).each[1:], partial(_logistic_member, p, standardized))
+    @classmethod
+    def of(cls, p: int, standardized: bool) -> "LogisticSparse":
+        return cls(Sparse.of(p).each[1:], partial(_logistic_member, p, standardized))
 
 
 def _logistic_member(p: int, standardized: bool, values: Values, data: Data | None) -> tuple[Prior, float]:

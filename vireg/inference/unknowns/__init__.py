@@ -9,6 +9,7 @@ the ELBO in place of the log evidence, so it is still a lower bound.
     average, findings             the posterior over all of it, and what a user should know
     stages, routes                those in order, and as each kind of method takes them
     sparse                        exact values for `prior: sparse`
+    logistic, at_once             what a yes-or-no response needs, and its quick route under `prior: sparse`
     choice                        the verdict on mean field's choice
 """
 
@@ -27,12 +28,12 @@ OVER_UNKNOWNS = Late("vireg.inference.unknowns.routes:over_unknowns")
 
 def lifted(method: Method, setting: Setting) -> Method:
     """The method as it is for a setting with unknowns."""
-    method = method.variant(setting)
-    if not method.needs_data:
-        return replace(method, applies=lambda _: "a limit is for known hyperparameters", variants={})
+    own = method.variant(setting)
+    if not own.needs_data:
+        return replace(own, applies=lambda _: "a limit is for known hyperparameters", variants={})
 
     def run(problem: Problem, rng: np.random.Generator, threads: int, **options: Any) -> Result:
         return over_unknowns(method, problem, rng, threads, options)
 
     over_unknowns = OVER_UNKNOWNS.load()
-    return replace(method, run=run, variants={})
+    return replace(own, run=run, variants={})

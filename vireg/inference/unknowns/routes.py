@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from vireg.inference.unknowns import findings, logistic, sparse
+from vireg.inference.unknowns.at_once import at_once
 from vireg.inference.unknowns.choice import CHOICE_COST
 from vireg.inference.unknowns.gaussian import MeanFieldSurface, NormalSurface, null_evidence
 from vireg.inference.unknowns.lattice import Accuracy
-from vireg.inference.unknowns.sampled import SUMMARY_SE, SampledSurface
+from vireg.inference.unknowns.sampled import LOOSEST, SUMMARY_SE, SampledSurface
 from vireg.inference.unknowns.stages import COARSE, FINE, FITTED, MEDIUM, MOST_DOUBT, Solution, result_of, solve
 from vireg.inference.unknowns.starts import ROUGH, distinct, mean_field_peaks, normal_peaks, peaks, scan
 from vireg.inference.unknowns.surface import Surface
@@ -28,7 +30,7 @@ from vireg.methods.supports import sparse as chains
 from vireg.model.arrays import Array
 from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.problem import Problem
-from vireg.model.sparse import Sparse
+from vireg.model.sparse import LogisticSparse, Sparse
 
 TARGET = 0.05  # the default standard error, in nats
 SAMPLED_STEPS = (1.0, 0.9, 1.15, 1.4)  # by the number of hyperpriors: with few, a finer lattice costs little
@@ -41,6 +43,7 @@ CHEAP_POINTS = (0, math.inf, 300, 16)  # the largest p at which an approximation
 POINT_TIME = 2e6  # the least nanoseconds that one takes
 SLOW_POINT = 3e7  # nanoseconds of an exact value at one point, beyond which a rough sample is quicker
 MOST_DIMENSIONS = 2  # of a logistic quadrature that is done hundreds of times
+ON_SUPPORTS = ("any", "sampled", "beam")  # the routes that allow chains on the supports
 MEAN_FIELD = with_binomial(NMF, BOUND)
 BY_EXACT = Note("route_exact", "exact", "info")
 BY_LATTICE = Note("route_lattice", "from exact values at each choice of the hyperparameters", "info")
@@ -129,6 +132,9 @@ def auto(
 ) -> Result:
     """An exact value if that is quick. Otherwise each point takes the route that suits it."""
     if is_binomial(problem.setting):
+        is_sparse = isinstance(problem.setting.unknowns, LogisticSparse)
+        if is_sparse and route in ON_SUPPORTS and (result := _at_once(method, problem, rng, threads, **goal)):
+            return result
         route = "sampled" if route == "any" and exact_time(problem) > SLOW_POINT else route
     elif route in ("any", "exact"):
         result = exact(problem, rng, LONGEST_EXACT if route == "exact" else QUICK_EXACT)
@@ -137,11 +143,22 @@ def auto(
         if route == "exact" or findings.PERFECT_FIT in result.notes:
             return result
         route = "sampled" if exact_time(problem) > SLOW_POINT else route
-    if route in ("any", "sampled", "beam") and chains.applies(problem):
+    if route in ON_SUPPORTS and chains.applies(problem):
         result = _by_chains(method, problem, rng, threads, route, **goal)
         if result.status in SOUND:
             return replace(result, notes=[*result.notes, BY_CHAINS])
     return sampled(method, problem, rng, threads, route=route, **goal)
+
+
+def _at_once(
+    method: Method, problem: Problem, rng: np.random.Generator, threads: int, se: float | None = None, **goal: Any
+) -> Result | None:
+    def linear(padded: Problem, se: float) -> Result:
+        return _by_chains(method, padded, rng, threads, "any", se, **goal)
+
+    surface = SampledSurface(method, problem, rng, se or TARGET, threads=threads, **goal)
+    guess = surface.values(_guesses(problem)[0])
+    return at_once(problem, guess, linear, partial(surface.measured, se=LOOSEST), se or TARGET, rng)
 
 
 def _by_chains(

@@ -1,6 +1,6 @@
 """Posterior summaries of weighted states, with standard errors from a jackknife over independent folds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +20,11 @@ class Weighted(NamedTuple):
     states: States
     log_w: Array
     folds: Array  # from 0 to FOLDS − 1
+    unknowns: Mapping[str, Array] = {}  # each state's hyperparameters, if they vary
 
     @classmethod
     def joined(cls, several: Sequence["Weighted"]) -> "Weighted":
-        states, log_w, folds = zip(*several, strict=True)
+        states, log_w, folds, _ = zip(*several, strict=True)
         return cls(States.joined(states), np.concatenate(log_w), np.concatenate(folds))
 
     @property
@@ -33,7 +34,7 @@ class Weighted(NamedTuple):
 
     def draws(self) -> Draws:
         flat = {flat_key(index): values for index, values in enumerate(self.states.alpha.T)}
-        return Draws(self.states.beta, self.weights, self.folds, flat)
+        return Draws(self.states.beta, self.weights, self.folds, {**self.unknowns, **flat})
 
 
 def summary(problem: Problem, weighted: Weighted, unweighted: Sequence[Result] = ()) -> Summary:

@@ -64,7 +64,8 @@ class Part:
             log_w, states = self.chains.run(self.chains.schedule(sweeps), States(beta, model.alpha(beta, u)))
             return Weighted(states, self.log_z + log_w, folds)
         states = States(beta, model.alpha(beta, u * np.sqrt(self._df / rng.chisquare(self._df, (count, 1)))))
-        return Weighted(states, self.log_weights(states, 0), folds)
+        unknowns = {key: values[chosen] for key, values in self.draws.unknowns.items()}
+        return Weighted(states, self.log_weights(states, 0), folds, unknowns)
 
     def log_weights(self, states: States, sweeps: int) -> Array:
         """Those of a sample's states that lie here. With sweeps they are random, from annealing backwards."""

@@ -79,11 +79,16 @@ class Linearised:
         self._weighted, self._basis = weighted, basis / self._root[:, None]
         self._centre = sites.b @ self._basis
         self.offset = self._basis @ self._centre  # η at β = 0 and u = 0
-        self.data = Data.from_arrays(weighted.T, sites.b / self._root - self._root * self.offset)
+        self._response = sites.b / self._root - self._root * self.offset
+        self.data = Data.from_arrays(weighted.T, self._response)
         self.flat = len(self._centre)
         # With the linear problem's L, this makes the log evidence of the sites.
         volume = self.flat * math.log(2 * math.pi) / 2 - np.log(np.abs(self._triangle.diagonal())).sum()
         self.constant = float(sites.a.sum() + self._centre @ self._centre / 2 + volume)
+
+    def with_noise(self, sigma2: float) -> Data:
+        """Data that have the same likelihood under this σ²."""
+        return Data.from_arrays(sigma2**0.5 * self._weighted.T, sigma2**0.5 * self._response)
 
     def under(self, problem: Problem) -> Problem:
         """The linear problem with that problem's prior."""

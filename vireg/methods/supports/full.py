@@ -20,7 +20,7 @@ class FullModel:
         heights = model.log_likelihoods(self.spectrum.values, self.spectrum.xty, self.ridges)
         heights += math.log(step) - np.logaddexp(0, self.log_odds) - np.logaddexp(0, -self.log_odds)
         self.log_evidence = float(np.logaddexp.reduce(heights))
-        self.chances = np.exp(heights - self.log_evidence)
+        self.chances = (relative := np.exp(heights - heights.max())) / relative.sum()
 
     @property
     def g(self) -> float:

@@ -225,7 +225,7 @@ class _Route:
     def _search(self, point: Point) -> None:
         """Find the heavy modes, and give the chains moves between them. A hidden group may need a far wider slab."""
         problem, data = self.problem, self.problem.data
-        widest = max(data.yty / (point.sigma2 * data.diagonal.mean()), point.g)
+        widest = max(data.yty / data.n / point.sigma2 * problem.p / self.model.prior.total_variance(data), point.g)
         points = [Point(min(point.inclusion, 2 / problem.p), widest, point.sigma2)]
         if widest > 4 * point.g and point.inclusion < 0.5:
             points.append(point)

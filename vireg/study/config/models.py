@@ -11,7 +11,7 @@ from vireg.model.data import Data
 from vireg.model.families import FEWEST_DF, MOST_DF
 from vireg.model.hyperpriors import HYPERPRIORS, Hyperprior, Law, Location, Positive, Probability, Reciprocal, Weight
 from vireg.model.outcomes import BINOMIAL
-from vireg.model.sparse import Sparse, logistic_sparse
+from vireg.model.sparse import LogisticSparse, Sparse
 from vireg.model.unknowns import MOST_HYPERPRIORS, Units, Unknown, Unknowns, Values
 from vireg.study.config.priors import FIT, SPARSE, Integrated, PriorSection, open_numbers, prior_at
 from vireg.study.syntax.document import Key
@@ -48,7 +48,7 @@ def build_model(
 ) -> Model:
     """`sigma2` is a number, `fit`, `unknown` or a hyperprior."""
     if section.kind == SPARSE:
-        return _typical(logistic_sparse(p, standardized) if family == BINOMIAL else Sparse.of(p, standardized))
+        return _typical((LogisticSparse if family == BINOMIAL else Sparse).of(p, standardized))
     places = dict(open_numbers(section, ("prior",))) | {("sigma2",): sigma2}
     each = tuple(
         _unknown(path, value, p, n) for path, value in places.items() if not isinstance(value, float | Expression)
