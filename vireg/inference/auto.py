@@ -25,7 +25,6 @@ from vireg.model.couplings import LARGEST_DENSE
 from vireg.model.problem import Problem
 
 AT_ONCE = 3e8  # nanoseconds: an exact value, or `sis` under the certificate, is taken unasked if it is so quick
-BEAM_PILOT = 5e7
 WORTH_A_PILOT = 2.0  # the best offer must cost so many times as much as the next route's pilot
 
 
@@ -54,7 +53,7 @@ def _capped_entry(job: Job) -> float:
 
 
 def _beam_entry(job: Job) -> float:
-    return BEAM_PILOT if beam.applies(job.problem) and not certified(job.problem) else math.inf
+    return beam.least_time(job.problem) if beam.applies(job.problem) and not certified(job.problem) else math.inf
 
 
 def _beam(job: Job) -> Offer | None:

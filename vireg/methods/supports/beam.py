@@ -48,6 +48,12 @@ def applies(problem: Problem) -> bool:
     return slab is not None and problem.d.max() < WORST_CONDITION * slab.ridge
 
 
+def least_time(problem: Problem) -> float:
+    """The nanoseconds of a pilot, which grow steeply with the size of the supports."""
+    size = problem.p - problem.tilt(mean_field(problem).theta, problem.d).zero.sum()
+    return 5e7 + 50 * problem.p * size**3
+
+
 def sound(value: float, se: float, target: float, searched: str, summary: Summary, draws: Draws) -> Result:
     notes = [Note("budget", f"the budget ended at a standard error of {se:.2g}")] if se > target else []
     status: Status = "imprecise" if notes else "ok"
