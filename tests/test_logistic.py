@@ -9,7 +9,9 @@ from binary import by_supports, case, problem_of, rival, small
 from scipy.integrate import dblquad
 from scipy.special import betaln, expit, log_expit
 
-from vireg.inference.table import solve
+import vireg
+from vireg.inference.table import METHODS, solve
+from vireg.inference.unknowns import routes
 from vireg.methods.logistic.chains import Chains
 from vireg.methods.logistic.fits import fits
 from vireg.methods.logistic.sites import matching
@@ -181,3 +183,27 @@ def test_other_methods_are_skipped(method):
 
 def test_quadrature_refuses_what_is_too_large(supports):
     assert solve("exact", supports[0]).codes == ["too_large"]
+
+
+def under_sparse(n, p, effects, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((n, p)) + rng.standard_normal((n, 1))
+    return vireg.problem(x, 1 * (x[:, : len(effects)] @ effects + rng.logistic(size=n) > 0))
+
+
+def test_one_set_of_sites_for_all_hyperparameters_agrees_with_sites_for_each(monkeypatch):
+    problem = under_sparse(300, 12, [0.8, -0.5], 0)
+    at_once = solve("auto", problem)
+    monkeypatch.setattr(routes, "ON_SUPPORTS", ())
+    each = solve("auto", problem)
+    assert (at_once.status, each.status) == ("ok", "ok") and at_once.value != each.value
+    assert abs(at_once.value - each.value) < 4 * np.hypot(at_once.se, each.se)
+    assert at_once.coefficients["inclusion"] == pytest.approx(each.coefficients["inclusion"], abs=0.06)
+    for key in "prior.inclusion", "prior.explained":
+        errors = at_once.statistics[f"{key}_se"], each.statistics[f"{key}_se"]
+        assert abs(at_once.statistics[key] - each.statistics[key]) < 4 * np.hypot(*errors)
+
+
+def test_one_set_of_sites_is_not_used_near_a_separation():
+    problem = under_sparse(40, 3, [20.0], 1)
+    assert routes._at_once(METHODS["auto"], problem, np.random.default_rng(0), 1) is None

@@ -26,7 +26,7 @@ def spectrum(problem: Problem) -> Spectrum:
 
 @shared
 def _of_gram(data: Data) -> tuple[Array, Array]:
-    return np.linalg.eigh(data.gram.dense() + np.diag(data.diagonal))
+    return np.linalg.eigh(data.xtx())
 
 
 class ThinSpectrum:

@@ -25,6 +25,10 @@ class Data:
     outcomes: Outcomes | None = None  # the rows, under the logistic model
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what methods have derived from these
 
+    def xtx(self) -> Array:
+        """As a new dense array."""
+        return self.gram.dense() + np.diag(self.diagonal)
+
     @classmethod
     def from_arrays(cls, x: Array, y: Array, names: Sequence[str] | None = None) -> "Data":
         x, y = np.asarray(x, float), np.asarray(y, float)

@@ -45,16 +45,9 @@ def at_once(
     rng: np.random.Generator,
 ) -> Result | None:
     """None if one set of sites does not serve. `fixed` gives the method's result at some hyperparameters."""
-    fit = fits(problem.at(guess))[0]
-    for _ in range(2):
-        if (part := _solved(problem, fit, linear, LINEAR_SHARE * se, rng)) is None:
-            return None
-        sample = part.sample(min(STATES, NUMBERS // problem.p), 0, rng)
-        if spread(sample.log_w) < WORTH_REFITTING and tail_shape(sample.log_w) < HEAVY_TAIL / 2:
-            break
-        fit = Fit.of(problem.at(guess), _flatter(fit, sample), fit.optimum.mean)
-    if spread(sample.log_w) > WIDEST or tail_shape(sample.log_w) > HEAVY_TAIL:
+    if (found := _sampled(problem, guess, linear, LINEAR_SHARE * se, rng)) is None:
         return None
+    part, sample = found
     statistics, coefficients = summary(problem, sample, [part.result])
     for key in INCLUSION, EXPLAINED:
         values = sample.unknowns[key]
@@ -67,6 +60,21 @@ def at_once(
         return None
     notes = [BY_ONE_FIT, SEARCHED]
     return Result("ok", log_total([sample]), error, notes, {}, statistics, coefficients, draws=sample.draws())
+
+
+def _sampled(
+    problem: Problem, guess: Values, linear: Solver, se: float, rng: np.random.Generator
+) -> tuple[Part, Weighted] | None:
+    """Under the sites that suit the guess or, unless their weights are very even, under flatter ones."""
+    fit = fits(problem.at(guess))[0]
+    for widest, heaviest in (WORTH_REFITTING, HEAVY_TAIL / 2), (WIDEST, HEAVY_TAIL):
+        if (part := _solved(problem, fit, linear, se, rng)) is None:
+            break
+        sample = part.sample(min(STATES, NUMBERS // problem.p), 0, rng)
+        if spread(sample.log_w) < widest and tail_shape(sample.log_w) < heaviest:
+            return part, sample
+        fit = Fit.of(problem.at(guess), _flatter(fit, sample), fit.optimum.mean)
+    return None
 
 
 def _flatter(fit: Fit, sample: Weighted) -> Sites:

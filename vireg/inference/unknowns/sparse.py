@@ -66,7 +66,7 @@ def _model(problem: Problem) -> Sparse:
 
 def _supports(problem: Problem) -> Iterator[Supports]:
     data = problem.data
-    gram = data.gram.dense() + np.diag(data.diagonal)
+    gram = data.xtx()
     for size in range(problem.p + 1):
         every = np.array(list(combinations(range(problem.p), size)), int)
         for members in np.array_split(every, 1 + len(every) // PIECE):

@@ -181,11 +181,11 @@ def _summary(arrays: dict[str, Array], standardize: bool) -> Observed:
     scales = np.ones(len(xty))
     if standardize:
         scales = np.sqrt(np.where(data.diagonal > 0, data.diagonal / data.n, 1.0))
-        scaled = (data.gram.dense() + np.diag(data.diagonal)) / scales / scales[:, None]
+        scaled = (data.xtx()) / scales / scales[:, None]
         data = Data.from_statistics(scaled, data.xty / scales, data.n, data.yty, data.names)
         account.append("Scaled the columns to a mean square of 1.")
     response = digest(data.n, data.xty if np.isnan(data.yty) else data.yty)
-    contents = digest(response, data.gram.dense() + np.diag(data.diagonal), data.xty, data.names)
+    contents = digest(response, data.xtx(), data.xty, data.names)
     training = Training.unadjusted(Origin.of_matrix(data.names, len(xty)), scales)
     return Observed(data, account, contents, response, training, rounding=statistics.rounding(arrays["xtx"]))
 
