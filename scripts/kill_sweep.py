@@ -3,7 +3,8 @@
     python scripts/kill_sweep.py [KILLS] [SEED]
 
 After each kill, every run that could be read just before must still be there, and no worker may live on. The sweep is
-then started again. Whenever it gets to its end, its numbers must equal an unbroken sweep's, and a new file is begun.
+then started again, one time in four with two workers. Whenever it gets to its end, its numbers must equal an unbroken
+sweep's, and a new file is begun.
 """
 
 import json
@@ -93,23 +94,27 @@ def main(kills: int = 100, seed: int = 0) -> None:
     rng, killed, midway, resumed = random.Random(seed), 0, 0, 0
     with tempfile.TemporaryDirectory() as name:
         (config := Path(name, "config.yaml")).write_text(json.dumps(CONFIG))
-        for out in (Path(name, "warm.h5"), Path(name, "unbroken.h5")):
+        seconds = {}
+        for index, jobs in enumerate("121"):  # the first may compile
             began = time.monotonic()
-            assert start(config, out, "--jobs", "2").wait() == 0
-        seconds, expected, runs = time.monotonic() - began, numbers(out), len(finished(out))
+            assert start(config, out := Path(name, f"unbroken{index}.h5"), "--jobs", jobs).wait() == 0
+            seconds[jobs] = time.monotonic() - began
+        expected, runs = numbers(out), len(finished(out))
         while killed < kills:
             out, before = Path(name, f"{resumed}.h5"), killed
             while True:
-                sweep = start(config, out, "--jobs", "2")
+                sweep = start(config, out, "--jobs", jobs := rng.choice("1112"))
                 with suppress(subprocess.TimeoutExpired):
-                    assert sweep.wait(rng.uniform(0, seconds) if killed < kills else None) == 0, sweep.stderr.read()
+                    assert sweep.wait(rng.uniform(0, seconds[jobs]) if killed < kills else None) == 0, (
+                        sweep.stderr.read()
+                    )
                     break
                 kill(sweep, out)
                 killed, midway = killed + 1, midway + (0 < len(finished(out)) < runs)
             assert_equal(numbers(out), expected)
             out.unlink()
             resumed += killed > before
-    print(f"{killed} kills of a sweep of {runs} runs and {seconds:.1f} s, {midway} of them with some runs done.")
+    print(f"{killed} kills of a sweep of {runs} runs, {midway} of them with some runs done.")
     print(f"No run was lost, no worker was left, and all {resumed} resumed sweeps equalled the unbroken one.")
 
 
