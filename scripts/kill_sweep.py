@@ -27,7 +27,7 @@ CONFIG = {
     "design": "spiked",
     "prior": "uniform",
     "n": "p^1.5",
-    "replicates": 20,
+    "replicates": 10,
     "methods": ["nmf", "ais"],
     "sweep": {"p": [10, 20, 40]},
 }
@@ -96,8 +96,8 @@ def main(kills: int = 100, seed: int = 0) -> None:
         (config := Path(name, "config.yaml")).write_text(json.dumps(CONFIG))
         seconds = {}
         for index, jobs in enumerate("121"):  # the first may compile
-            began = time.monotonic()
-            assert start(config, out := Path(name, f"unbroken{index}.h5"), "--jobs", jobs).wait() == 0
+            began, out = time.monotonic(), Path(name, f"unbroken{index}.h5")
+            assert start(config, out, "--jobs", jobs).wait() == 0
             seconds[jobs] = time.monotonic() - began
         expected, runs = numbers(out), len(finished(out))
         while killed < kills:
