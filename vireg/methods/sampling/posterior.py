@@ -60,11 +60,12 @@ def _summarise(
 ) -> Posterior:
     weights = weights / weights.sum()
     folds = [_sums(problem, weights[k::FOLDS], states[k::FOLDS], rng) for k in range(FOLDS)]
-    sums = {name: np.sum([fold[name] for fold in folds], axis=0) for name in folds[0]}
+    sums = {name: sum((fold[name] for fold in folds[1:]), folds[0][name]) for name in folds[0]}
     statistics, coefficients = _from_averages(problem, sums)
     squares = dict.fromkeys([*statistics, " mean", " inclusion"], 0.0)
     rests = []
-    for k, fold in enumerate(folds):
+    for k in range(FOLDS):
+        fold = folds.pop(0)  # at large p they are most of the memory
         rest = max(1 - weights[k::FOLDS].sum(), 1e-12)
         averages = {name: (sums[name] - fold[name]) / rest for name in sums}
         rests.append((averages[" zero"], {name: averages[name] for name in summaries.CDF if name in sums}))
