@@ -17,12 +17,14 @@ from scipy import stats
 
 import vireg
 from vireg.inference.draws import dense
-from vireg.inference.table import solve
+from vireg.inference.table import METHODS, solve
+from vireg.inference.unknowns.routes import by_chains
 from vireg.methods.result import SOUND
 from vireg.model.designs import Gaussian
 from vireg.model.problem import Setting
 from vireg.model.sparse import EXPLAINED, INCLUSION
 
+BUDGET = 1_500_000  # a few seconds. Whether that gives a result depends on the data alone, so the ranks stay uniform
 PRIORS = [prior for prior, _ in EVERYWHERE.values()] + list(OTHERS.values())
 
 
@@ -31,7 +33,8 @@ def sparse(rng, p=200, n=300):
     x, truth = columns(rng, n, p), {INCLUSION: (2 * p) ** -rng.random(), EXPLAINED: rng.random(), "sigma2": 1.0}
     g = truth[EXPLAINED] / ((1 - truth[EXPLAINED]) * truth[INCLUSION] * p)
     beta = (rng.random(p) < truth[INCLUSION]) * rng.standard_normal(p) * g**0.5
-    result = solve("auto", vireg.problem(x, x @ beta + rng.standard_normal(n)), rng)
+    problem = vireg.problem(x, x @ beta + rng.standard_normal(n))
+    result = by_chains(METHODS["auto"], problem, rng, 1, "any", se=0.08, budget=BUDGET)
     return result, {key: (value, result.draws.unknowns[key]) for key, value in truth.items()} if result.draws else {}
 
 
@@ -39,7 +42,7 @@ def fixed(rng):
     p, design = int(rng.integers(50, 201)), Gaussian(rng.choice([0, 0.5, 0.9]))
     setting = Setting(PRIORS[rng.integers(len(PRIORS))], rng.choice([0.3, 1]), p, int(p * rng.choice([0.5, 2])), design)
     problem = setting.draw(np.random.SeedSequence(rng.integers(2**32)))
-    result = solve(rng.choice(["auto", "ais"]), problem, rng, se=0.05)
+    result = solve(rng.choice(["auto", "ais"]), problem, rng, se=0.05, budget=BUDGET // 3)
     if not result.draws:
         return result, {}
     states = np.vstack([problem.truth, dense(result.draws.states)])

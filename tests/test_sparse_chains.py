@@ -106,6 +106,11 @@ def test_the_threads_do_not_change_the_ladder():
     assert (one.value, one.se) == (three.value, three.se)
 
 
+def test_a_ladder_that_the_budget_cuts_short_says_so():
+    result = solve("auto", orthogonal(100, 0.999)[0], budget=1000)
+    assert (result.status, result.codes) == ("unreliable", ["slow_mixing", "route_beam"])
+
+
 def test_a_perfect_fit_is_declined():
     x = np.random.default_rng(0).standard_normal((30, 5))
     result = by_chains(sparse_problem(Data.from_arrays(x, x[:, 0])))

@@ -144,8 +144,8 @@ def auto(
             return result
         route = "sampled" if exact_time(problem) > SLOW_POINT else route
     if route in ON_SUPPORTS and chains.applies(problem):
-        result = _by_chains(method, problem, rng, threads, route, **goal)
-        if result.status in SOUND:
+        result = by_chains(method, problem, rng, threads, route, **goal)
+        if result.status in SOUND or chains.SLOW in result.notes:  # each point of a lattice would be as slow
             return replace(result, notes=[*result.notes, BY_CHAINS])
     return sampled(method, problem, rng, threads, route=route, **goal)
 
@@ -154,14 +154,14 @@ def _at_once(
     method: Method, problem: Problem, rng: np.random.Generator, threads: int, se: float | None = None, **goal: Any
 ) -> Result | None:
     def linear(padded: Problem, se: float) -> Result:
-        return _by_chains(method, padded, rng, threads, "any", se, **goal)
+        return by_chains(method, padded, rng, threads, "any", se, **goal)
 
     surface = SampledSurface(method, problem, rng, se or TARGET, threads=threads, **goal)
     guess = surface.values(_guesses(problem)[0])
     return at_once(problem, guess, linear, partial(surface.measured, se=LOOSEST), se or TARGET, rng)
 
 
-def _by_chains(
+def by_chains(
     method: Method,
     problem: Problem,
     rng: np.random.Generator,
@@ -248,7 +248,8 @@ def _judged(method: Method, problem: Problem, result: Result, rng: np.random.Gen
     )
     if own.status not in SOUND or other.status not in SOUND:
         return result
-    cost = {CHOICE_COST: own.value - other.value, f"{CHOICE_COST}_se": math.hypot(own.se, other.se)}
+    loss = max(own.value - other.value, 0.0)  # a posterior mean is no maximiser, and with no signal it is far from one
+    cost = {CHOICE_COST: loss, f"{CHOICE_COST}_se": math.hypot(own.se, other.se)}
     return replace(result, statistics=result.statistics | cost)
 
 

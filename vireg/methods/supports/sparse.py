@@ -51,6 +51,9 @@ MOST_NUMBERS = 2**22  # members of the draws that are held; beyond it they are t
 COUNT = 32  # draws a chain in a round of the pilot
 WIDENING = 1.1  # for Student's t on FOLDS − 1 degrees of freedom, and the jackknife's own noise
 UNMIXED = Note("unmixed", "the chains on the supports did not mix", "error")
+SLOW = Note(
+    "slow_mixing", "many effects on highly correlated columns leave the chains too slow for the budget", "error"
+)
 ROUNDING = Note("rounding", "the columns fit the response to within rounding", "error")
 
 
@@ -119,6 +122,10 @@ def run(problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) ->
         return Result("unreliable", notes=list(reason.args))
 
 
+def _too_slow(curve: Curve) -> Result:
+    return Result("unreliable", float(curve.log_mass[0]) - math.log(curve.share), curve.errors.se, [SLOW])
+
+
 class _Route:
     def __init__(self, problem: Problem, rng: np.random.Generator, threads: int, goal: Goal) -> None:
         data, self.problem, self.rng, self.goal = problem.data, problem, rng, goal
@@ -159,6 +166,8 @@ class _Route:
             anchor = self._anchor(point)
             log_mass = anchor.value - anchor.log_ratios(Posterior(self.model, self._sample(COUNT)))[0]
             curve = self._refined(ladder, lambda at_cut: 0 * at_cut + log_mass)
+        if curve.errors.se > LARGEST_ERROR:
+            return _too_slow(curve)
         return self.measure(anchor, Dense(ladder.stratum(curve, self.goal.summary_se), curve.errors.se))
 
     def _dense_alone(self) -> Result:
@@ -167,6 +176,8 @@ class _Route:
         curve = self._refined(ladder, lambda at_cut: at_cut - math.log(math.log(2 * self.problem.p)))
         if 1 - curve.share > DENSE_SHARE * self.aim:
             raise TooLarge
+        if curve.errors.se > LARGEST_ERROR:
+            return _too_slow(curve)
         return self._result(ladder.stratum(curve, self.goal.summary_se), curve.errors.se)
 
     def _ladder(self) -> Ladder:
