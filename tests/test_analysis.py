@@ -211,3 +211,35 @@ def test_the_figure_colours_the_sets_and_overlays_mean_field():
     run(people(200, 0), SPIKE)
     command("plot c.h5 -o figure.svg")
     assert "set 2" in Path("figure.svg").read_text(encoding="utf-8")
+
+
+def test_a_summary_of_noise_says_so_first_and_explains_its_numbers():
+    rng = np.random.default_rng(0)
+    text = repr(fit := vireg.fit(rng.normal(size=(200, 50)), rng.normal(size=200)))
+    assert text.count("no signal") == 1 and text.index("no signal") < text.index("The leading")
+    assert f"The median inclusion is {fit.coefficients.post_inclusion.median():.2f}." in text and "\n\n\n" not in text
+    assert text.count("± is Monte Carlo error") == 1
+    assert max(map(len, text.splitlines())) <= 100
+
+
+def test_a_column_that_neither_table_has_is_sought_in_both():
+    table = people(20, 0)
+    table[["id", "a", "c"]].to_csv("x.csv", index=False)
+    table[["id", "y", "age"]].to_csv("y.csv", index=False)
+    line = "run x.csv --response-file y.csv --id id --response y --covariates"
+    assert "Nor has y.csv. It has id, y, age." in command(f"{line} age,sex", status=2).stderr
+    assert "Did you mean `age`?" in command(f"{line} ages", status=2).stderr
+
+
+def test_logistic_answers_are_labelled_as_probabilities_and_log_odds():
+    table = people(40, 0).eval("y = y > y.median()")[["c", "y"]]
+    table.to_csv("t.csv", index=False)
+    command("run t.csv --response y --set family=binomial --set prior=normal --set methods=[exact] -j 1")
+    output = command("predict t.h5 t.csv").output
+    assert output.count("95% interval") == 1 and "probability of the event" in output
+    figure = vireg.fit(table, "y", family="binomial", prior="normal", methods=["exact"]).plot()
+    assert figure.axes[-1].get_xlabel().startswith("log odds")
+
+
+def test_the_help_shows_the_config_that_z_scores_need():
+    assert "ld_n: same" in command("run --help").stdout

@@ -6,9 +6,13 @@ import pytest
 from scipy import stats
 
 import vireg
+from vireg import api
 from vireg.errors import InputError
+from vireg.report.describe import describe
+from vireg.study.compute.run import compute
 from vireg.study.data import DataSource, new_rows, prepare, read_data
 from vireg.study.data.scores import PANEL_WARNING
+from vireg.study.store.stored import Stored
 
 PRIOR = {"kind": "spike_slab", "inclusion": 0.1, "slab": {"kind": "normal", "sd": 0.3}}
 
@@ -163,7 +167,12 @@ def test_what_is_not_a_matching_correlation_matrix_is_refused(read):
         (assoc[:19], ld, {"names": False}, "has 20 rows and assoc.tsv has 19"),
         (assoc.assign(SNP=assoc.SNP + "_T"), ld, {}, "Name their column in `id`"),
         (assoc.assign(SNP="rs1"), ld, {}, "share the id `rs1`"),
-        (assoc.assign(Z=np.abs(assoc.Z[::-1].to_numpy()) * ([9, 0] * 10)), ld, {}, "no data could give both"),
+        (
+            assoc.assign(Z=np.abs(assoc.Z[::-1].to_numpy()) * ([9, 0] * 10)),
+            ld,
+            {},
+            "no data could give both.*same row order",
+        ),
     ]:
         with pytest.raises(InputError, match=message):
             read(table, matrix, **given)
@@ -182,3 +191,35 @@ def test_a_panel_with_fewer_people_than_variants_keeps_a_pair_of_opposite_effect
     config = {"data": keys(assoc, columns(200, 2).corr(), n=2000, ld_n=200), "prior": PRIOR | {"inclusion": 0.003}}
     inclusion = vireg.solve(vireg.problem_from_config(config | {"sigma2": 1}), "auto").coefficients["inclusion"]
     assert inclusion[:2].min() > 0.9 and inclusion[2:].max() < 0.5
+
+
+@pytest.mark.parametrize(("ld_n", "seed"), [("same", 0), (2000, 0), (2000, 5)])
+def test_scores_in_another_order_than_the_matrix_are_refused(read, ld_n, seed):
+    _, _, assoc = study(2000, 200)
+    with pytest.raises(InputError, match="same row order"):
+        read(assoc.sample(frac=1, random_state=0), genotypes(2000, 200, seed).corr(), False, n=2000, ld_n=ld_n)
+
+
+def test_a_huge_signal_that_strains_a_true_panel_is_doubted_but_not_refused(read):
+    x, panel = (genotypes(n, 100, seed) for n, seed in [(20000, 0), (1000, 5)])
+    r = x.corrwith(x.iloc[:, ::10].sum(axis=1) + np.random.default_rng(1).standard_normal(20000))
+    assoc = pd.DataFrame({"SNP": x.columns, "Z": r * (19998 / (1 - r**2)) ** 0.5})
+    account = " ".join(read(assoc, panel.corr(), n=20000, ld_n=1000).account)
+    assert "signals may be false" in account and "are not the study's" in account
+
+
+@pytest.mark.parametrize(("decimals", "warned"), [(6, True), (3, False)])
+def test_shrinkage_is_judged_by_the_digits_that_the_matrix_has(read, decimals, warned):
+    x, _, assoc = study(500, 100)
+    x = x.assign(twin=x.rs50)
+    assoc = pd.concat([assoc, assoc.loc[[50]].assign(SNP="twin", Z=assoc.Z[50] + 1.1)])
+    account = " ".join(read(assoc, x.corr().round(decimals)).account)
+    assert "Shrank the correlations by 0.003" in account and ("more than rounding" in account) == warned
+
+
+def test_effects_from_scores_alone_are_said_to_be_in_standard_deviations(keys):
+    x, _, assoc = study()
+    for columns, units in [({}, "sds of y per"), ({"z": None, "beta": "BETA", "se": "SE"}, "the table's own units")]:
+        config = {"data": keys(assoc, x.corr(), **columns), "prior": PRIOR, "sigma2": 1, "methods": ["exact"]}
+        (run,) = api.plan(config)
+        assert f"in {units}" in describe(Stored.from_outcomes([(run, compute(run))]))

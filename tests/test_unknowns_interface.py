@@ -124,6 +124,8 @@ def test_a_table_needs_no_config(tmp_path, monkeypatch):
     assert status == 0
     assert "Model: each effect is 0 or normal" in output
     assert "choice of the hyperparameters is off: it costs 1.3" in output
+    assert "prior.inclusion = 0.202 and σ² = 5.54e+05, where the true evidence gives 0.51 and 3.38e+05" in output
+    assert "not a heritability" in output and "Monte Carlo" not in output and "no signal" not in output
     (row,) = vireg.load("longley.h5").to_dict("records")
     assert row["log_z"] == row["log_evidence"] == pytest.approx(-124.4547, abs=1e-4)
     assert row["gap"] == pytest.approx(row["log_z"] - row["nmf"])
@@ -136,7 +138,7 @@ def test_a_tables_faults_name_options(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("holes.csv").write_text("y,a,b\n1,2,NA\n2,1,3\n4,0,1\n3,5,2\n7,1,1\n0,2,9\n")
     status, output = command("run", "holes.csv", "--response", "y")
-    assert (status, "`--impute mean`" in output) == (2, True)
+    assert (status, "`--impute mean`" in output, output.count("holes.csv")) == (2, True, 1)
     assert command("run", "holes.csv", "--response", "y", "--impute", "mean", "-j", 1)[0] == 0
 
 

@@ -28,6 +28,12 @@ def run(config: Path, out: Path | None, overrides: tuple[str, ...], jobs: int | 
     """Analyse a table, or compute a config's one setting, and print the results.
 
     A table needs no config: its model is `prior: sparse`, which has nothing to choose. --set changes any key.
+    Each response needs a results file of its own, by -o, if you want to come back to it.
+
+    z-scores with an LD matrix need a config, such as:
+
+    \b
+      data: {file: z.tsv, z: Z, id: SNP, ld: ld.txt, n: 50000, ld_n: same}
     """
     from vireg import api
     from vireg.report.describe import describe

@@ -104,7 +104,7 @@ def predict(file: Path, new_table: Path, style: str) -> None:
     analysis = Analysis.of(api.read([file]))
     found = analysis.predict(new_table)
     say("\n".join(analysis.remarks))
-    show(predictions(found, style))
+    show(predictions(found, style, analysis.columns.binomial[analysis.row]))
 
 
 @click.command()

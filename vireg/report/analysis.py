@@ -82,6 +82,16 @@ class Analysis:
         """Whether a coefficient can be 0."""
         return bool((np.fmin(self.coefficients["post_inclusion"], self.coefficients["nmf_inclusion"]) < 1).any())
 
+    @property
+    def from_scores(self) -> bool:
+        """Whether the data were z-scores, on whose model's scale y has variance 1 too."""
+        return (training := self._details.training) is not None and not training.inputs
+
+    def has_note(self, code: str) -> bool:
+        """Whether the method that gave log Z said this. Mean field's word on the evidence would not do."""
+        method = self.columns["reference"][self.row]
+        return bool(method) and any(note.code == code for note in self.columns.methods[method].notes[self.row])
+
     @cached_property
     def worst(self) -> Array:
         """The columns that mean field gets most wrong."""
@@ -127,7 +137,6 @@ class Analysis:
             )
         mean, sigma2 = self.coefficients["post_mean"], self.columns.stored.scales.sigma2[self.row]
         if self.columns.binomial[self.row]:
-            self.remarks.append("These are probabilities of the event, with the 95% interval of each probability.")
             found = prediction.predict_chance(draws, rows.x, rows.z)
         else:
             found = prediction.predict(draws, mean, sigma2, rows.x, rows.offset, rows.leverage)

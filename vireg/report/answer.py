@@ -7,6 +7,7 @@ import numpy as np
 from vireg.model.arrays import Array
 from vireg.report import formats
 from vireg.report.analysis import Analysis
+from vireg.report.columns import in_own_units
 from vireg.report.formats import Column, Table
 from vireg.report.numbers import MISSING, Number, set_numbers
 from vireg.study.phrases import a_few, plural
@@ -14,20 +15,36 @@ from vireg.study.phrases import a_few, plural
 LISTED, LISTED_SETS = 10, 8  # on the one screen
 NOTABLE = 0.1  # an inclusion probability that earns a line even if there is room to spare
 FEWEST = 3
+FLOOR, MANY = 0.01, 50  # a median inclusion that shows in two decimals; the columns that it takes to be a floor
+NO_SIGNAL = "no_signal"  # the code of a note
+NOTHING_FOUND = "The data show no signal: the model with no effect at all has as high an evidence."
 NO_SET = "No credible set: no group of correlated variables stands out as holding an effect."
 
 
 def answer(analysis: Analysis) -> list[str]:
-    """Paragraphs for the summary; none if no method gave coefficients."""
-    table = analysis.coefficients
+    """Paragraphs for the summary; no table if no method gave coefficients."""
+    table, opening = analysis.coefficients, [NOTHING_FOUND] if analysis.has_note(NO_SIGNAL) else []
     if not np.isfinite(np.fmax(table["post_mean"], table["nmf_mean"])).any():
-        return []
+        return opening
     rows = analysis.leading(LISTED)
     notable = np.fmax(table["post_inclusion"], table["nmf_inclusion"])[rows] >= NOTABLE
     leads = np.isin(table["name"][rows], analysis.sets["lead"])
     rows = rows[notable | leads | np.isin(rows, analysis.worst) | (np.arange(len(rows)) < FEWEST)]
     title, first, *rest = formats.text(_variables(analysis, rows))
-    return [block for block in (f"{title}\n{first}", *rest, _sets(analysis)) if block]
+    blocks = [*opening, f"{title}\n{first}", *filter(None, rest)]
+    blocks[-1] += _floor(analysis)
+    return [block for block in (*blocks, _sets(analysis)) if block]
+
+
+def _floor(analysis: Analysis) -> str:
+    """A line under the table, since a small inclusion that every variable has could be read as evidence."""
+    stored, inclusion = analysis.columns.stored, analysis.coefficients["post_inclusion"]
+    prior = stored.settings[stored.setting[analysis.row]].config["prior"]
+    if prior["kind"] == "sparse" and len(inclusion) >= MANY and (median := np.median(inclusion)) >= FLOOR:
+        return (
+            f"\nThe median inclusion is {median:.2f}. Dense models give that to any variable, so it singles out none."
+        )
+    return ""
 
 
 def _variables(analysis: Analysis, rows: Array) -> Table:
@@ -62,7 +79,9 @@ def _variables(analysis: Analysis, rows: Array) -> Table:
     p = len(analysis.coefficients["name"])
     subject = "The variables" if len(rows) == p else f"The leading {len(rows)} of {p:,} variables"
     scale = "as log odds " if analysis.columns.binomial[analysis.row] else ""
-    return Table(f"{subject}, {scale}in the table's own units, and under naive mean field (NMF):", keys, shown)
+    unscaled = analysis.from_scores and in_own_units(analysis.coefficients)
+    units = "in sds of y per variant's sd" if unscaled else "in the table's own units"
+    return Table(f"{subject}, {scale}{units}, and under naive mean field (NMF):", keys, shown)
 
 
 def to_precision(value: float, spread: float, floor: float = 0.0) -> Number:
@@ -105,10 +124,11 @@ def set_columns(sets: dict[str, Array]) -> dict[str, Column]:
     return {name: Column(name, values) for name, values in cells.items()}
 
 
-def prediction_table(found: dict[str, Array]) -> Table:
+def prediction_table(found: dict[str, Array], binomial: bool) -> Table:
     sds = (found["high"] - found["low"]) / 4
     shown = [
         Column(name, [to_precision(value, sd / 10) for value, sd in zip(found[name], sds, strict=True)])
         for name in ("mean", "low", "high")
     ]
-    return Table("The posterior predictive mean and central 95% interval", [Column("id", found["id"].tolist())], shown)
+    subject = "probability of the event and its" if binomial else "predictive mean and"
+    return Table(f"The posterior {subject} central 95% interval", [Column("id", found["id"].tolist())], shown)

@@ -11,7 +11,7 @@ from vireg.methods.logistic import SLACK
 from vireg.methods.result import as_text
 from vireg.report import hyperparameters, summary
 from vireg.report.analysis import Analysis
-from vireg.report.answer import answer
+from vireg.report.answer import NO_SIGNAL, answer
 from vireg.report.columns import Columns
 from vireg.report.formats import wrap
 from vireg.report.groups import Groups
@@ -36,16 +36,18 @@ def describe(stored: Stored, account: Sequence[str] = ()) -> str:
     lines = _aligned(run.lines())
     if len(stored) > 1 and "±" in lines:
         heading.append(f"± is the standard error over {len(stored)} replicates")
-    model, notes = hyperparameters.model(stored.settings[0].config), run.notes()
+    model = hyperparameters.model(stored.settings[0].config)
     said = model and account and len(stored) == 1  # between them, the account and the model say what the heading would
     blocks = ["\n".join(model if said else [wrap(" · ".join(heading)), *model])]
     if columns.observed.all():
         row = int(np.lexsort([columns["log_z_se"], np.isnan(columns.sound("gap"))])[0])
+        analysis = Analysis(columns, row)
+        quoted = [*(QUOTED if run.has("gap") else ()), *([NO_SIGNAL] if analysis.has_note(NO_SIGNAL) else [])]
         warnings = [wrap(line) for line in account if line.startswith("Warning:")]
-        blocks += [*answer(Analysis(columns, row)), *warnings, *verdict(columns, row)]
-        blocks.append("\n".join(filter(None, [lines, *notes])))
+        blocks += [*answer(analysis), *warnings, *verdict(columns, row)]
+        blocks.append("\n".join(filter(None, [lines, *run.notes(quoted)])))
     else:
-        blocks += [lines, run.conditions(), "\n".join(notes)]
+        blocks += [lines, run.conditions(), "\n".join(run.notes())]
     return "\n\n".join(block for block in blocks if block)
 
 
@@ -141,7 +143,14 @@ class _Run:
         return name, self.value(method), remark if self.has(error) else ""
 
     def _unknowns(self) -> list[Line]:
-        lines = [self._side_by_side(key, label(key)) for key in self.columns.unknowns]
+        lines = []
+        unexplained = len(self.columns) == 1  # with replicates, the heading says what ± is
+        for key in self.columns.unknowns:
+            name, value, others = self._side_by_side(key, label(key))
+            remark = hyperparameters.REMARKS.get(key, "") if value is not MISSING or others else ""
+            if unexplained and value.error and not remark:
+                remark, unexplained = "± is Monte Carlo error, not a posterior sd", False
+            lines.append((name, value, "; ".join(filter(None, [others, remark]))))
         if self.has(CHOICE_COST) and not self.columns.observed.all():  # there the verdict has it
             lines.append((label(CHOICE_COST), self.value(CHOICE_COST), "nats of true evidence"))
         return [line for line in lines if line[1] is not MISSING or line[2]]
@@ -167,10 +176,9 @@ class _Run:
         said = [f"{label(name)} = {self.brief(name)} ({aims[name]})" for name in filter(self.has, aims)]
         return wrap(f"Mukherjee & Sen's conditions: {', '.join(said)}.", hang="  ") if said else ""
 
-    def notes(self) -> list[str]:
-        """Each method's status and note, except of a route to log Z that was merely not the best."""
+    def notes(self, said: Sequence[str] = ()) -> list[str]:
+        """Each method's status and notes, but for codes already `said` and routes to log Z that were not the best."""
         notes = []
-        said = QUOTED if self.columns.observed.all() and self.has("gap") else ()
         settled = not np.isnan(self.columns["log_z"]).any()
         for method, answers in self.columns.methods.items():
             spare = settled and answers.gives_log_z and method not in self.columns["reference"]

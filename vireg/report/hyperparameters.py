@@ -11,13 +11,14 @@ from vireg.report.settings import label
 
 NAMED = 3  # hyperparameters in the verdict
 SPARSE = (
-    "Model: each effect is 0 or normal. The share that are not 0 (log-uniform on [1/2p, 1]), the share of y's variance "
-    "explained (uniform) and σ² (∝ 1/σ²) are unknown, and integrated out."
+    "Model: each effect is 0 or normal. Integrated out: the share that are not 0 (log-uniform on [1/2p, 1]), the share "
+    "of y's variance that the prior expects them to explain (uniform) and σ² (∝ 1/σ²)."
 )
 SPARSE_LOGISTIC = (
-    "Model: each effect on the log odds is 0 or normal. The share that are not 0 (log-uniform on [1/2p, 1]) and the "
-    "share of the latent response's variance explained (uniform) are unknown, and integrated out."
+    "Model: each effect on the log odds is 0 or normal. Integrated out: the share that are not 0 (log-uniform on "
+    "[1/2p, 1]) and the share of latent variance that the prior expects them to explain (uniform)."
 )
+REMARKS = {"prior.explained": "what the prior expects, not a heritability"}
 KINDS = {
     "improper": "under `sigma2: unknown` it has an arbitrary constant",
     "fitted": "a maximum under `fit` pays nothing for its freedom",
@@ -56,5 +57,8 @@ def choice(columns: Columns, row: int) -> list[str]:
             f": it costs {nats(found.cost, found.se)} of true evidence" if measurable else ": it has no measurable cost"
         )
     apart = [] if found.finding == "harmless" else found.apart[:NAMED]
-    contrasts = [f"{label(key)} = {naive[key]:.3g} for {true[key]:.3g}" for key in apart]
-    return [f"{text}. It takes {', '.join(contrasts)}." if contrasts else f"{text}."]
+    if not apart:
+        return [f"{text}."]
+    chosen = " and ".join(f"{label(key)} = {naive[key]:.3g}" for key in apart)
+    right = " and ".join(f"{true[key]:.3g}" for key in apart)
+    return [f"{text}. It chooses {chosen}, where the true evidence gives {right}."]

@@ -75,10 +75,10 @@ def as_frame(columns: dict[str, Array]) -> "pd.DataFrame":
     return pd.DataFrame(columns).infer_objects()
 
 
-def predictions(found: dict[str, Array], format: str) -> str:
+def predictions(found: dict[str, Array], format: str, binomial: bool) -> str:
     if format in FOR_PROGRAMS:
         return FOR_PROGRAMS[format](found)
-    return "\n\n".join(filter(None, FOR_PEOPLE[format](answer.prediction_table(found))))
+    return "\n\n".join(filter(None, FOR_PEOPLE[format](answer.prediction_table(found, binomial))))
 
 
 def failures(stored: Stored) -> str:

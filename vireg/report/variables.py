@@ -35,7 +35,7 @@ def draw(page: Figure, analysis: Analysis) -> list[str]:
     axes = page.subplots(len(heights), height_ratios=heights, squeeze=False)[:, 0]
     if len(axes) > 1:
         _along_columns(axes[0], analysis, "inclusion" if analysis.sparse else "mean")
-    _effects(axes[-1], analysis.coefficients, rows)
+    _effects(axes[-1], analysis, rows)
     entries = {label: handle for ax in axes for handle, label in zip(*ax.get_legend_handles_labels(), strict=True)}
     page.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=7, handlelength=1)
     return [] if "post" in known else [f"No sound method gave the posterior. {analysis.columns.remedy()}".strip()]
@@ -64,7 +64,7 @@ def _along_columns(ax: Axes, analysis: Analysis, kind: str) -> None:
         crosses = {"markersize": size + 1, "rasterized": shown.sum() > 5000}
         ax.plot(place[shown], naive[shown], **MEAN_FIELD, **crosses, label="mean field")
     ax.set(
-        xlim=(0.5 - p / 100, 0.5 + p * 1.01), ylabel="inclusion probability" if kind == "inclusion" else _unit(table)
+        xlim=(0.5 - p / 100, 0.5 + p * 1.01), ylabel="inclusion probability" if kind == "inclusion" else _unit(analysis)
     )
     if kind == "inclusion":
         ax.set(ylim=(-0.04, 1.14), yticks=np.linspace(0, 1, 5))
@@ -89,7 +89,8 @@ def _name_leads(ax: Axes, names: Array, leads: Array, heights: Array) -> None:
             ax.annotate(text, (lead + 1, y), (0, 4), textcoords="offset points", fontsize=6, ha="center")
 
 
-def _effects(ax: Axes, table: dict[str, Array], rows: Array) -> None:
+def _effects(ax: Axes, analysis: Analysis, rows: Array) -> None:
+    table = analysis.coefficients
     for height, row in enumerate(rows):
         look = _look(table["set"][row])
         ax.hlines(height, table["post_low"][row], table["post_high"][row], look["color"])
@@ -99,12 +100,15 @@ def _effects(ax: Axes, table: dict[str, Array], rows: Array) -> None:
         ax.plot(table["nmf_mean"][rows], np.arange(len(rows)), **MEAN_FIELD, markersize=4.5, label="mean field")
     ax.axvline(0, color="0.8", linewidth=0.6, zorder=0)
     ax.set_yticks(range(len(rows)), map(_short, table["name"][rows]))
-    ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel=f"{_unit(table)}, with its 95% interval")
+    ax.set(ylim=(len(rows) - 0.4, -0.6), xlabel=f"{_unit(analysis)}, with its 95% interval")
 
 
-def _unit(table: dict[str, Array]) -> str:
+def _unit(analysis: Analysis) -> str:
     """Effects are drawn on the model's scale, on which columns in different units can share an axis."""
-    return "effect" if in_own_units(table) else "effect per standard deviation"
+    if analysis.from_scores:
+        return "sds of y per variant's sd"
+    effect = "log odds" if analysis.columns.binomial[analysis.row] else "effect"
+    return effect if in_own_units(analysis.coefficients) else f"{effect} per standard deviation"
 
 
 def _short(name: str) -> str:

@@ -160,7 +160,7 @@ def _give_up(text: str) -> None:
 
 
 def _compiling() -> str:
-    notice = "Compiling the numerical kernels, which takes 10 to 20 s"
+    notice = "Compiling the numerical kernels, which takes 5 to 20 s"
     if can_keep():
         return f"{notice} and happens only once for each kind of problem…"
     folder = cache_folder().parent

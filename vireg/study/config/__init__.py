@@ -94,7 +94,10 @@ class Study:
             message += f" (In the setting {point}.)"
         elif path not in self.document.lines and place == self.document.place(path) and path in only_swept:
             message = "is given only under `sweep:`. Use `vireg sweep`, or choose one value with --set KEY=VALUE."
-        return _error(place, path, message) if self.typed else _as_options(_error(place, path, message))
+        if self.typed:
+            return _error(place, path, message)
+        # With no config the place is the table, which most messages about it name already.
+        return _as_options(_error("" if place == self.document.name and place in message else place, path, message))
 
 
 def load(
@@ -244,4 +247,4 @@ def _typed(value: Any) -> Any:
 
 def _error(place: str, path: Key, message: str) -> InputError:
     key = ".".join(path)
-    return InputError(f"{place}: {key[:100]}: {message}" if key else f"{place}: {message}", key or None)
+    return InputError(": ".join(filter(None, [place, key[:100], message])), key or None)

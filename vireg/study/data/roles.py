@@ -23,7 +23,7 @@ def assign(table: Table, responses: Table, roles: Roles, account: list[str]) -> 
 
     def locate(name: str, key: str) -> Part:
         home = responses if table.lookup(name) is None and responses.lookup(name) is not None else table
-        return Part(home, home.find(name, key), key)
+        return Part(home, home.find(name, key, None if responses is table else responses), key)
 
     def free(home: Table) -> list[str]:
         names = home.frame.columns.tolist()

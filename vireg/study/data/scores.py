@@ -45,6 +45,10 @@ PANEL_Z = 2  # a panel's own errors make smaller z-scores look flipped
 RAISES, MANY, CLIP = (1, 2, 4), 100, 3.0  # factors on s; the columns that it takes to judge s; a cap on each one's say
 SURE = 5  # standard errors from 0, for a panel's correlation
 MOST_SHRINKAGE = 0.5
+# Bounds on `_misfit`. On real genotypes, true panels passed 2 only beside huge effects. With any clear signal, the same
+# z-scores in a random order mostly gave 3 to 9.
+DOUBTFUL, GROSS = 2.0, 3.0
+SAME_VARIANTS = "both files have the same variants in the same row order, and count the same alleles"
 PANEL_WARNING = (
     "Warning: no status or standard error covers the panel's own error. "
     "It can add false signals beside strong ones, and hide close neighbours with opposite effects."
@@ -224,18 +228,28 @@ def _with_own_ld(variants: Variants, ld: Array, n: int, account: list[str]) -> t
         account.append(statistics.flip_warning(variants.names[flipped]))
     if not least:
         raise InputError(
-            "no data could give both these z-scores and these correlations. Check `n`, and that both files count the "
-            "same alleles of the same variants. If the correlations are of other people, give their number in `ld_n`.",
+            "no data could give both these z-scores and these correlations. "
+            f"Check `n`, and that {SAME_VARIANTS}. "
+            "Only if the correlations are of other people, give their number in `ld_n`.",
             "ld",
         )
     share, explained = least
     if share > OWN_SHRINKAGES[0]:
         account.append(f"Shrank the correlations by {share:.2g}, so that they fit the z-scores.")
-    if share > statistics.COARSEST * np.sqrt(len(ld)):
+    # The z-scores count as rounded too, since those from `beta` and `se` do not show their digits.
+    rounding = max(_last_place(ld[:STRIP]), max(_last_place(variants.z), statistics.COARSEST) / np.sqrt(n))
+    if share > min(rounding, statistics.COARSEST) * np.sqrt(len(ld)) and share > OWN_SHRINKAGES[0]:
         account.append(
-            "Warning: that is more than rounding needs. Were both computed from the same people and alleles?"
+            "Warning: that is more than rounding needs. Were both computed from the same people and alleles? "
+            "If the correlations are of other people, give their number in `ld_n`."
         )
     return variants, replace(_regression(variants, ld, share, n), yty=n * max(explained, 1.0))
+
+
+def _last_place(values: Array) -> float:
+    """The unit of the last decimal that they were kept to, or 0 if they have over five."""
+    kept = (places for places in range(6) if np.allclose(values, values.round(places), rtol=1e-7, atol=0))
+    return next((10.0**-places for places in kept), 0.0)
 
 
 def _least_shrinkage(ld: Array, r: Array) -> tuple[float, float] | None:
@@ -245,21 +259,40 @@ def _least_shrinkage(ld: Array, r: Array) -> tuple[float, float] | None:
 
 
 def _with_panel(variants: Variants, ld: Array, n: int, panel: int, account: list[str]) -> Data:
-    used, share, explained = _panel_shrinkage(ld, _correlations(variants.z, n), n, panel)
+    r = _correlations(variants.z, n)
+    used, share, explained, surprises = _panel_shrinkage(ld, r, n, panel)
+    doubts = _doubts(surprises, np.sqrt(n) * r)
     if used is not ld:
         account.append("Set the correlations between unlinked blocks to 0, since the panel's were mostly noise.")
     account.append(f"Shrank the correlations by {share:.2g}, to allow for a panel of {panel:,} other people.")
-    account.append(PANEL_WARNING)
+    account += [PANEL_WARNING, *doubts]
     data = _regression(variants, used, share, n)
     account += statistics.flip_warnings(data, noise=1.0, least_z=PANEL_Z)
     if (rows := round(n * explained / MOST_EXPLAINED)) <= n:
         return data
-    account.append(f"The panel's correlations cannot show σ², so {rows - n:,} rows of pure noise hold it near 1.")
+    account.append(
+        f"A panel cannot show σ², so n is raised to {rows - 1:,} to hold it near 1. "
+        "The n and log evidence that are reported are not the study's."
+    )
     return replace(data, n=rows - 1, yty=float(rows))
 
 
-def _panel_shrinkage(ld: Array, r: Array, n: int, panel: int) -> tuple[Array, float, float]:
-    """The correlations to use, s, and the share of y that X then explains.
+def _misfit(surprises: Array) -> float:
+    """About 1 if the z-scores at large are as their neighbours predict; 0 if they are too few to tell."""
+    return float(np.mean(surprises.clip(-CLIP, CLIP) ** 2)) if len(surprises) >= MANY else 0.0
+
+
+def _doubts(surprises: Array, z: Array) -> list[str]:
+    """A huge signal strains even a good panel. So a refusal also needs the matrix to do worse than no matrix at all."""
+    finding = "the z-scores at large disagree with these correlations, even once those are shrunk"
+    advice = f"Check that {SAME_VARIANTS}. The panel must be of the study's population."
+    if _misfit(surprises) > GROSS and np.median(np.abs(surprises)) > np.median(np.abs(z)):
+        raise InputError(f"{finding}. {advice}", "ld")
+    return [f"Warning: {finding}, so signals may be false. {advice}"] if _misfit(surprises) > DOUBTFUL else []
+
+
+def _panel_shrinkage(ld: Array, r: Array, n: int, panel: int) -> tuple[Array, float, float, Array]:
+    """The correlations to use, s, the share of y that X then explains, and each z-score standardized given the rest.
 
     A panel's errors spread over all the z-scores, where they would pass for many small effects. So while the z-scores
     at large stray from what their neighbours predict, the noise between blocks is dropped, and then s is raised, which
@@ -268,8 +301,8 @@ def _panel_shrinkage(ld: Array, r: Array, n: int, panel: int) -> tuple[Array, fl
     found, shares = None, np.unique(np.minimum(PANEL_PEOPLE * (1 / n + 1 / panel) * np.array(RAISES), MOST_SHRINKAGE))
     for share, used in itertools.product(shares, [ld, *_within_blocks(ld, panel)]):
         if fit := statistics.surprises(_shrunk(used, share), np.sqrt(n) * r):
-            found = used, float(share), fit[0] / n
-            if len(r) < MANY or np.mean(fit[1].clip(-CLIP, CLIP) ** 2) <= 1 + 2 * np.sqrt(2 / len(r)):
+            found = used, float(share), fit[0] / n, fit[1]
+            if _misfit(fit[1]) <= 1 + 2 * np.sqrt(2 / len(r)):
                 break
     if found is None:
         raise InputError("these are far from the correlations of any data. Compute all from the same people.", "ld")

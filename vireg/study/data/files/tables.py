@@ -93,12 +93,11 @@ class Table:
     def lookup(self, name: str) -> str | None:
         return name if name in self.frame.columns else self.lookup_all([name])[0]
 
-    def find(self, name: str, key: str) -> str:
+    def find(self, name: str, key: str, beside: "Table | None" = None) -> str:
+        """`beside` is a second table that lacks it too."""
         if (column := self.lookup(name)) is not None:
             return column
-        names = {folded(column): column for column in self.frame.columns}
-        close = difflib.get_close_matches(folded(name)[:100], names, n=1)
-        hint = f"Did you mean `{names[close[0]]}`?" if close else f"It has {some(self.frame.columns, 10)}."
+        hint = self._hint(name)
         if not self.named and not self.keys:
             hint = f"Columns without names are counted from 1, and called {some(self.frame.columns, 3)}."
         elif not self.named:
@@ -106,7 +105,14 @@ class Table:
             hint += (
                 "." if self.skip_key == "skip" else f", as in `response_file: {{file: {self.source}, header: true}}`."
             )
+        if beside is not None:
+            hint += f" Nor has {beside.source}. {beside._hint(name)}"
         raise InputError(f"{self.source} has no column `{name}`. {hint}", key)
+
+    def _hint(self, name: str) -> str:
+        names = {folded(column): column for column in self.frame.columns}
+        close = difflib.get_close_matches(folded(name)[:100], names, n=1)
+        return f"Did you mean `{names[close[0]]}`?" if close else f"It has {some(self.frame.columns, 10)}."
 
     def place(self, position: int, name: str) -> str:
         return f"{self.source}, row {self.frame.index[position]}, column `{name}`"
