@@ -34,8 +34,8 @@ def test_defaults_are_filled_in(runs):
         **{"design": {"kind": "spiked", "spike": 1}, "prior": {"kind": "uniform", "low": -1, "high": 1}},
         **{"signal": "prior", "p": 16, "n": 64, "sigma2": 1, "true_sigma2": 1, "seed": 0, "replicates": 1},
         **{"methods": ["nmf", "auto"], "nmf": {"checks": True, "oracle": False}, "tap": {"oracle": False}},
-        **{"auto": {"summary_se": 0.01, "route": "any"}, "ais": {"summary_se": 0.01, "start": "auto"}},
-        **{"sis": {"summary_se": 0.01}, "statistics": {}, "outside": {}},
+        **{"auto": {"route": "any"}, "ais": {"start": "auto"}},
+        **{"sis": {}, "statistics": {}, "outside": {}},
     }
     assert [task.method for task in one(prior="sphere").tasks] == ["nmf", "tap", "auto"]
 

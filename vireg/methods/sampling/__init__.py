@@ -8,7 +8,7 @@ from vireg.model.problem import Setting
 OPTIONS = {
     "se": Option(float, positive=True),
     "budget": Option(int, positive=True),
-    "summary_se": Option(float, 0.01, positive=True),
+    "summary_se": Option(float, positive=True),  # its default differs with unknowns
 }
 
 
