@@ -70,6 +70,13 @@ def test_a_fit_that_covers_little_of_the_posterior_gives_way(monkeypatch):
     assert math.isfinite(capped.offer(Job(problem, np.random.default_rng(0), se=0.05)).run().value)
 
 
+def test_a_very_rare_slab_does_not_strand_chains_on_a_ridge():
+    known = cases.hostile(100136)  # three collinear columns, and no effect
+    results = [solve("ais", known.problem, np.random.default_rng(seed)) for seed in range(10)]
+    assert known.log_z == pytest.approx(0.046707, abs=1e-6)
+    assert all(result.status == "ok" and abs(result.value - known.log_z) < 3.5 * result.se for result in results)
+
+
 @pytest.mark.parametrize("index", [1042, 1088, 3636, 3749, 3788])
 def test_modes_near_the_cap_and_chains_that_do_not_mix(index):
     known = cases.uncertified(index)

@@ -26,6 +26,7 @@ from vireg.model.couplings import LARGEST_DENSE, Coupling, Dense
 from vireg.model.problem import Problem
 
 RARE_PARTS = 3.0  # coordinates that each part of the prior holds at the start, at least
+FEW_COLUMNS, VERY_RARE, FAINT_START = 30, 5e-4, 0.01
 LARGEST_FORMED = 2000  # the largest p at which a cheap coupling is made dense for the sake of swaps
 
 
@@ -103,7 +104,16 @@ def from_prior(problem: Problem) -> Path:
     path = Path(problem.coupling, np.zeros(problem.p), 0 * end, end, constant)
     if problem.prior.curvature is not None:  # there is one mode
         return path
-    return replace(path, least_weight=RARE_PARTS / problem.p, moves=Moves(problem))
+    return replace(path, least_weight=_least_weight(problem), moves=Moves(problem))
+
+
+def _least_weight(problem: Problem) -> float:
+    """Among few columns, many chains would start on the ridge of a collinear pair, and stay there as the part fades.
+
+    If it fades by many nats, that skews the weights more than their scatter shows.
+    """
+    rarest = min([*problem.prior.log_weights, *(piece.log_mass for piece in problem.prior.pieces)], default=0.0)
+    return FAINT_START if problem.p < FEW_COLUMNS and rarest < np.log(VERY_RARE) else RARE_PARTS / problem.p
 
 
 def prior_times(problem: Problem, sweeps: int) -> Array:
