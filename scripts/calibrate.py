@@ -39,7 +39,7 @@ WAYS = {
     "ais": ("ais", {}),
     "sis": ("sis", {}),
 }
-UPDATES, MOST_SWEEPS = 60_000_000, 3_000_000  # a budget of a few seconds, so that a long run can end
+UPDATES, MOST_SWEEPS = 50_000_000, 2_000_000  # a budget of a few seconds, so that a long run can end
 ROUNDING = 1e-8  # an estimate with a smaller error is exact, and has no interval to judge
 LIMITS = {"mean": 0.5, "inclusion": 0.1, "interval": 0.05, "set": 0.05}  # of the errors in `Trial`
 

@@ -143,8 +143,8 @@ def test_a_true_value_at_the_end_of_its_interval_leaves_the_coverage_in_doubt(na
 
 @pytest.mark.parametrize(
     ("index", "method", "log_z"),
-    [(20196, "auto", 5.856300), (20196, "ais", 5.856300), (20146, "auto", 398.712658)],
-    ids=["three far effects that cancel", "the same, annealed", "a mode that only mean field finds"],
+    [(20196, "auto", 5.856300), (20196, "ais", 5.856300), (20146, "auto", 398.712658), (200184, "auto", 648.382429)],
+    ids=["three far effects that cancel", "the same, annealed", "a mode that only mean field finds", "a pair for one"],
 )
 def test_modes_that_the_stand_in_prior_hides(index, method, log_z):
     known = cases.hostile(index)

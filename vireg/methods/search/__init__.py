@@ -28,6 +28,7 @@ DEAR_EXCHANGED = 2  # times p, under heavy tails, where a column in an exchange 
 MOST_SUPPORTS, STARTS = 64, 4
 LARGEST_CANCELLING = 4  # columns
 FAR_MOVE = 4.0  # standard deviations of a coefficient, given all the others
+MOST_ALIKE = 32  # columns, among which a pair is sought that could take a member's place
 RESTARTS = 16
 REMOTE_SIZE, REMOTE_DEPTH = 5, 8.0  # columns in which a remote optimum differs, and nats by which it may be lighter
 
@@ -168,10 +169,15 @@ class _Climber:
         """The best explanation without each member that is correlated with anything, such as a total's parts."""
         tied = {column for group in groups.tied(support) for column in group.tolist()}
         tied |= set(support.members[support.stand_ins() >= CLOSE**2].tolist())
-        for place in np.argsort(-support.inside_gains(), kind="stable"):
+        gains = support.inside_gains()
+        for place in np.argsort(-gains, kind="stable"):
             member = int(support.members[place])
             if (member in tied or self.closeness[member] >= NEAR) and self.work < MOST_WORK:
-                yield self.climb(support.dropping(place), member)
+                yield self.climb(rest := support.dropping(place), member)
+                likeness = np.abs(support.slopes[place]) / np.sqrt(np.maximum(rest.s, 1e-300))
+                among = np.setdiff1d(np.argsort(-likeness, kind="stable")[:MOST_ALIKE], support.members)
+                for one, other in groups.pairs_in_place_of(rest, among, gains[place] - REMOTE_DEPTH):
+                    yield self.climb(rest.adding(one).adding(other), member)
 
 
 def _kept(support: Support) -> _Optimum:

@@ -67,6 +67,17 @@ def pairs(support: Support) -> list[Array]:
     return _best(np.column_stack([np.arange(p), partner])[hidden], gain[hidden])
 
 
+def pairs_in_place_of(rest: Support, among: Array, least: float) -> list[Array]:
+    """The best few pairs among these columns that gain at least so much, and more than either does alone."""
+    model, singles = rest.model, rest.outside_gains()[among]
+    r, s = rest.r[among], np.maximum(rest.s[among], 1 / model.scales.wide)
+    links = model.precision[np.ix_(among, among)] - model.precision[np.ix_(among, rest.members)] @ rest.slopes[:, among]
+    second = model.scales.gain(r - links * (r / s)[:, None], s - links**2 / s[:, None]) + model.shifts[among]
+    gains = np.where(np.tri(len(among), dtype=bool), -np.inf, singles[:, None] + second)
+    first, other = np.nonzero(gains > np.maximum(np.maximum.outer(singles, singles), least))
+    return list(np.column_stack([among[first], among[other]])[np.argsort(-gains[first, other], kind="stable")[:3]])
+
+
 def neighbourhoods(support: Support, blocks: Array) -> list[Array]:
     """The best group within each row of `blocks`, which is a column and those most correlated with it."""
     model, across = support.model, (blocks[:, :, None], blocks[:, None])
