@@ -113,7 +113,7 @@ def test_the_default_methods(keys, methods):
     assert ran == methods.split() and (row["auto_route"], row["auto_se"], row["reference"]) == ("exact", 0, "auto")
 
 
-@pytest.mark.parametrize("index", [9, 51])
+@pytest.mark.parametrize("index", [51, 210634])
 def test_many_unlike_supports_that_fit_are_not_left_to_the_beam(index):
     known = cases.hostile(index)
     result = solve("auto", known.problem, route="sampled", se=0.02)

@@ -95,7 +95,8 @@ def modes(problem: Problem) -> Modes:
         [Exchange(columns[leaving], columns[entering]) for leaving, entering in exchanges],
         scales,
         len(columns),
-        any(_is_remote(best, other, precision) for other in others),
+        # With few rows to spare, unrelated supports fit by chance.
+        2 * len(best.members) >= problem.n or any(_is_remote(best, other, precision) for other in others),
     )
 
 
