@@ -15,6 +15,7 @@ from vireg.inference import auto
 from vireg.inference.table import ROUTES, solve
 from vireg.methods.result import Note, Result
 from vireg.methods.sampling.job import Offer
+from vireg.methods.supports.beam import Beam
 from vireg.model import families as f
 
 ATOMS = f.discrete([-1, 0, 1], [0.25, 0.5, 0.25])
@@ -113,11 +114,14 @@ def test_the_default_methods(keys, methods):
     assert ran == methods.split() and (row["auto_route"], row["auto_se"], row["reference"]) == ("exact", 0, "auto")
 
 
-@pytest.mark.parametrize("index", [51, 210634])
-def test_many_unlike_supports_that_fit_are_not_left_to_the_beam(index):
-    known = cases.hostile(index)
-    result = solve("auto", known.problem, route="sampled", se=0.02)
-    assert route(result) != "beam" and abs(result.value - known.log_z) < 4 * result.se
+@pytest.mark.parametrize("index", [9, 51, 210634])
+def test_the_beam_declines_where_unlike_supports_fit(index):
+    assert solve("auto", cases.hostile(index).problem, route="beam").codes == ["no_route"]
+
+
+def test_the_beam_counts_a_mode_that_only_mean_field_finds():
+    result = Beam(cases.hostile(20146).problem, np.random.default_rng(0)).run(0.01, 1e10)
+    assert result.status == "ok" and abs(result.value - 398.712658) < 3 * result.se
 
 
 def test_ten_blocks_of_twin_columns():
@@ -143,8 +147,8 @@ def test_a_true_value_at_the_end_of_its_interval_leaves_the_coverage_in_doubt(na
 
 @pytest.mark.parametrize(
     ("index", "method", "log_z"),
-    [(20196, "auto", 5.856300), (20196, "ais", 5.856300), (20146, "auto", 398.712658), (200184, "auto", 648.382429)],
-    ids=["three far effects that cancel", "the same, annealed", "a mode that only mean field finds", "a pair for one"],
+    [(20196, "auto", 5.856300), (20196, "ais", 5.856300), (200184, "auto", 648.382429)],
+    ids=["three far effects that cancel", "the same, annealed", "a pair for one"],
 )
 def test_modes_that_the_stand_in_prior_hides(index, method, log_z):
     known = cases.hostile(index)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import cases
 import numpy as np
 import pytest
 from binary import by_supports, case, problem_of, rival, small
@@ -207,3 +208,10 @@ def test_one_set_of_sites_for_all_hyperparameters_agrees_with_sites_for_each(mon
 def test_one_set_of_sites_is_not_used_near_a_separation():
     problem = under_sparse(40, 3, [20.0], 1)
     assert routes._at_once(METHODS["auto"], problem, np.random.default_rng(0), 1) is None
+
+
+def test_a_mode_that_separates_one_event_with_a_far_lower_intercept_is_counted():
+    known = cases.logistic(300053)  # atoms at ±10
+    result = solve("sis", known.problem, se=0.08)
+    assert known.log_z == pytest.approx(-2.395209, abs=1e-4)
+    assert result.status == "ok" and abs(result.value - known.log_z) < 4 * result.se

@@ -197,10 +197,15 @@ class Planner:
         for mode in self.modes if self.problem.prior.curvature is None else ():
             if mode.value < self.modes[0].value + math.log(self.target) - MODE_SLACK:
                 break
-            states = mixture.parts[0].chains.run(np.ones(1 + SETTLING), States.of_fit(mode, WIDTH, self.rng))[1]
+            states = mixture.parts[0].chains.run(np.ones(1 + SETTLING), self._drawn_from(mode))[1]
             if mixture.over(ceiling, states, plan.sweeps).mean() > UNCOVERED_SHARE:
                 return self._with_sites_for(mode, states, plan)
         return None
+
+    def _drawn_from(self, mode: Fit) -> States:
+        """Under another mode's sites α may be far out, and states that fit so badly would pass any check of weights."""
+        states, shift = States.of_fit(mode, WIDTH, self.rng), mode.centred[0] - mode.moments[0]
+        return states._replace(alpha=states.alpha + np.linalg.lstsq(mode.model.rows.z, shift)[0])
 
     def _with_sites_for(self, mode: Fit, states: States, plan: Plan) -> Mixture:
         """Its own. If those were tried, they favour other states, so they give way to some nearer to a lower bound."""
