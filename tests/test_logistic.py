@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+import calibrate
 import cases
 import numpy as np
 import pytest
@@ -212,6 +213,6 @@ def test_one_set_of_sites_is_not_used_near_a_separation():
 
 def test_a_mode_that_separates_one_event_with_a_far_lower_intercept_is_counted():
     known = cases.logistic(300053)  # atoms at ±10
-    result = solve("sis", known.problem, se=0.08)
+    results = [calibrate.trial("logistic", seed, known, "sis") for seed in (1, 300053)]
     assert known.log_z == pytest.approx(-2.395209, abs=1e-4)
-    assert result.status == "ok" and abs(result.value - known.log_z) < 4 * result.se
+    assert all(result.status == "ok" and abs(result.error) < 4 * result.se for result in results)

@@ -2,6 +2,7 @@
 
 import math
 
+import calibrate
 import cases
 import hidden
 import numpy as np
@@ -93,3 +94,8 @@ def test_a_budget_too_small_for_the_modes_is_admitted():
         result.status == "unreliable"
         and ais._choose_start(Job(hidden.named("triple").problem(), None, budget=2000), "auto").coarse
     )
+
+
+def test_resampled_chains_are_not_believed_under_a_prior_with_a_rare_part():
+    (trial,) = calibrate.attempt("groups", 300026, ["ais"])
+    assert trial.error < -10 * trial.se and (trial.status, trial.codes) == ("unreliable", "coarse_schedule")

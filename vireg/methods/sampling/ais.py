@@ -105,6 +105,8 @@ def _measure(sampler: Sampler, start: Start, plan: Plan) -> Result:
         if (outcome.posterior and not doubt) or not may_lengthen or 2 * sweeps > _longest(sampler):
             break
         plan = _pilot(sampler, replace(schedule, times=plan.times), min(4 * sweeps, _longest(sampler)), exploration)
+    # Resampling culls the chains that would gain most as the boost of a rare part fades, and leaves no sign of it.
+    coarse = coarse or (plan.resampled and bool(sampler.boosts.any()))
     # Only the first schedule is chosen without sight of the truth, so only its reverse run is a bound.
     return replace(
         to_result(sampler, outcome, forced or doubt or (COARSE if coarse else None)),
