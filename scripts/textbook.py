@@ -10,8 +10,8 @@ import time
 
 import numpy as np
 
-from vireg.compiled.sweep import Chains, Swaps, anneal
-from vireg.methods.sampling.sampler import workspace
+from vireg.compiled.sweep import Chains, anneal
+from vireg.methods.sampling.tilted import workspace
 from vireg.methods.sampling.weights import log_mean
 from vireg.model.problem import Problem
 
@@ -22,14 +22,13 @@ def log_weights(problem: Problem, steps: int, chains: int, rng: np.random.Genera
     p, h, d = problem.p, problem.h, problem.d
     prior, blocks = workspace(problem.prior.resolved(d), problem.shifts), problem.coupling.blocks(np.float64)
     path = np.column_stack([*np.zeros((3, p)), h, d, np.zeros(p)])
-    no_swaps = Swaps(np.empty((0, 0)), np.zeros(1, np.int64), np.empty(0, np.int64))
     times = np.expm1(np.linspace(0, 1, steps + 1) * np.log1p(d.mean())) / d.mean()
     beta, log_w, unused = np.zeros((p, chains)), np.zeros(chains), np.zeros(chains)
     for now, then in itertools.pairwise(times):
         # Random increments make the lattice's points pairwise independent, like plain Monte Carlo's.
         key, increments = rng.integers(2**64, dtype=np.uint64), rng.random(2 ** math.ceil(math.log2(p)))
-        group = Chains(key, 0, 32, increments, False, 0, np.zeros(1, bool))
-        anneal(prior, blocks, path, np.array([now, now]), no_swaps, group, beta, unused)
+        group = Chains(key, 0, 32, increments, False, np.full(p, np.nan), np.zeros(1, bool))
+        anneal(prior, blocks, path, np.array([now, now]), None, None, group, beta, unused)
         energy = h @ beta - (d @ beta**2 + np.einsum("is,is->s", beta, problem.coupling @ beta)) / 2
         log_w += (then - now) * energy
     return problem.scales.log_z(log_w)

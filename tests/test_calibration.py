@@ -4,6 +4,7 @@ import calibrate
 import cases
 import numpy as np
 import pytest
+from textbook import textbook_cost
 
 from vireg.methods.sampling.sampler import Sampler
 
@@ -44,3 +45,9 @@ def test_the_quadrature_that_stands_for_the_truth(name):
 
     problem, _ = coupled("dense", 3, cases.EVERYWHERE[name][0], 0.1)
     assert cases.quadrature(problem) == pytest.approx(solve("exact", problem).value, abs=1e-9)
+
+
+def test_the_textbook_baseline_of_the_benchmark_is_right():
+    known = cases.blocks(0)
+    value, se, _ = textbook_cost(known.problem, 0.0, np.random.default_rng(0))
+    assert abs(value - known.log_z) < 4 * se
