@@ -31,7 +31,7 @@ from vireg.model.arrays import Array
 SUSIE, VARBVS = (Peer(package, "selection.R", package, {}) for package in ("susieR", "varbvs"))
 SCENARIOS = list(itertools.product((0.05, 0.1, 0.2, 0.4), range(1, 6)))  # the share explained, and the effects
 POLYGENIC = 0.05, 300
-# For a trait of variance 1. `fixed` is about right for the average locus, and far quicker than the default.
+# For a trait of variance 1. `fixed` is about right for the average locus, and quicker than the default.
 MODELS: dict[str, dict[str, Any]] = {"default": {}, "fixed": {"prior": hard.slab(0.003, 0.25), "sigma2": 0.85}}
 BINS = (0, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 1)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from vireg.model.arrays import Array
 
 Status = Literal["ok", "imprecise", "unreliable", "not_converged", "skipped", "failed"]
@@ -41,6 +43,20 @@ class Draws:
     batches: Array  # integer labels; draws of different batches are independent, which gives standard errors
     unknowns: Mapping[str, Array] = field(default_factory=dict)  # each hyperparameter's value in each draw
     normal: bool = False  # whether the posterior is exactly normal, so that two moments give its quantiles
+
+
+def mixture(parts: Sequence[tuple[float, Draws]]) -> Draws:
+    """Of draws with these shares, which may have any sum. It is sparse unless all of them are dense."""
+    from scipy.sparse import csr_array, vstack
+
+    states = [draws.states for _, draws in parts]
+    is_dense = all(isinstance(each, np.ndarray) for each in states)
+    return Draws(
+        np.vstack(states) if is_dense else vstack(list(map(csr_array, states)), format="csr"),
+        np.concatenate([share * draws.weights for share, draws in parts]) / sum(share for share, _ in parts),
+        np.concatenate([draws.batches for _, draws in parts]),
+        {key: np.concatenate([draws.unknowns[key] for _, draws in parts]) for key in parts[0][1].unknowns},
+    )
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from vireg.inference.draws import compact, dense
+from vireg.inference.draws import compact
 from vireg.inference.unknowns.lattice import Integral
 from vireg.inference.unknowns.surface import Part, Surface
 from vireg.methods.resampling import systematic
-from vireg.methods.result import Draws
+from vireg.methods.result import Draws, mixture
 from vireg.methods.summaries import CDF, Summary, summarise
 
 NEGLIGIBLE = 1e-7  # of the mass, in the lightest nodes, which are left out
@@ -94,8 +94,6 @@ def _whole(mixtures: dict[str, _Mixture]) -> dict[str, _Mixture]:
 
 def _joint_draws(parts: list[Part], p: int, rng: np.random.Generator) -> Draws | None:
     """Each draw's hyperparameters are those of a node. None if the method gives no draws."""
-    from scipy.sparse import csr_array, vstack
-
     count = int(np.clip(DRAWN_NUMBERS / p, FEWEST_DRAWS, DRAWS))
     if len(parts) == 1:
         return parts[0].draws(count, rng)
@@ -105,11 +103,5 @@ def _joint_draws(parts: list[Part], p: int, rng: np.random.Generator) -> Draws |
     for index, wanted in zip(chosen, repeats.tolist(), strict=True):
         if (draws := parts[index].draws(wanted, rng)) is None:
             return None
-        drawn.append(draws)
-    if isinstance(drawn[0].states, np.ndarray):
-        states = np.vstack([dense(draws.states) for draws in drawn])
-    else:
-        states = vstack([csr_array(draws.states) for draws in drawn], format="csr")
-    weights = np.concatenate([draws.weights * share for draws, share in zip(drawn, repeats / count, strict=True)])
-    unknowns = {key: np.concatenate([draws.unknowns[key] for draws in drawn]) for key in drawn[0].unknowns}
-    return compact(Draws(states, weights, np.concatenate([draws.batches for draws in drawn]), unknowns))
+        drawn.append((wanted, draws))
+    return compact(mixture(drawn))

@@ -11,6 +11,7 @@ carries chains between all the modes that the proposal reaches. They count only 
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -92,9 +93,9 @@ def _best_fit(job: Job, fit: Fit, states: Array) -> tuple[Sampler, float]:
 
     A state far above the cap costs no more than one just above it, so the weights are clipped.
     """
-    problem, tried = job.problem, []
-    for make, enough in zip((_as_fitted, _loosened, _refitted), GOOD_ENOUGH, strict=True):
-        sampler = Sampler(job, make(problem, fit, states))
+    tried = []
+    for path, enough in zip(_proposals(job.problem, fit, states), GOOD_ENOUGH, strict=True):
+        sampler = Sampler(job, path)
         log_w = _gains(sampler, states[:FEWEST_CHAINS]) + sampler.path.constant
         tried.append((sampler, log_w))
         clip = np.quantile(tried[0][1], 0.25) + 1.5 * CAP
@@ -104,23 +105,22 @@ def _best_fit(job: Job, fit: Fit, states: Array) -> tuple[Sampler, float]:
     return sampler, spread
 
 
-def _conditionals(problem: Problem, states: Array) -> Tilt:
-    return problem.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
+def _proposals(problem: Problem, fit: Fit, states: Array) -> Iterator[paths.Path]:
+    """The cheapest first."""
+    yield paths.from_fit(problem, fit)
+    tilt = problem.tilt(problem.h - (problem.coupling @ states[: 2 * FEWEST_CHAINS].T).T, problem.d)
+    yield _loosened(problem, fit, tilt)
+    yield _refitted(problem, fit, tilt)
 
 
-def _as_fitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
-    return paths.from_fit(problem, fit)
-
-
-def _loosened(problem: Problem, fit: Fit, states: Array) -> paths.Path:
+def _loosened(problem: Problem, fit: Fit, tilt: Tilt) -> paths.Path:
     """EP's means with weaker sites, which allow for the prior's tails. The least certain inclusions go first."""
-    zero = _conditionals(problem, states).zero.mean(0)
+    zero = tilt.zero.mean(0)
     return paths.from_sites(problem, weakened(problem, fit.sites, LOOSE), zero * (1 - zero))
 
 
-def _refitted(problem: Problem, fit: Fit, states: Array) -> paths.Path:
+def _refitted(problem: Problem, fit: Fit, tilt: Tilt) -> paths.Path:
     """With the moments that the chains show, in place of EP's. The coordinates that vary most go first."""
-    tilt = _conditionals(problem, states)
     variance = tilt.variance.mean(0) + tilt.mean.var(0)
     sites = with_moments(problem, fit.sites, tilt.mean.mean(0), variance, FIT_UPDATES // 2)
     return paths.from_sites(problem, sites, variance**0.25)

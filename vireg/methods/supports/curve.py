@@ -27,7 +27,6 @@ class Rung:
     prior: Prior
     states: list[State]
     recent: list[tuple[int, Tally]]  # the sweeps and tallies of its last two stretches; the others were its burn-in
-    sweep_time: float = 0.0
 
     @property
     def sweeps(self) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 from vireg import progress
 from vireg.compiled import gibbs
 from vireg.compiled.gibbs import Prior, State, Tally
-from vireg.methods.result import Draws
+from vireg.methods.result import Draws, mixture
 from vireg.methods.search.neighbours import CLOSE, Neighbours
 from vireg.methods.supports.chains import Chain
 from vireg.methods.supports.curve import DOWN, UP, Curve, Rung
@@ -26,7 +26,7 @@ from vireg.methods.supports.full import FullModel
 from vireg.methods.supports.measures import FOLDS
 from vireg.methods.supports.roaming import Model
 from vireg.methods.supports.space import new_stream, stacked
-from vireg.methods.supports.strata import Stratum, mixture
+from vireg.methods.supports.strata import Stratum
 from vireg.model.arrays import Array
 
 SPACING = 0.5  # of the first rungs
@@ -73,7 +73,7 @@ class Ladder:
                 return now
             else:
                 variances = (errors.se > se) * now.variances / se**2 + (uncertain.sum() > 1) * uncertain
-                worth = variances / [rung.sweeps * rung.sweep_time for rung in self.rungs]
+                worth = variances / [rung.sweeps * self._sweep_time(rung.states) for rung in self.rungs]
                 for index in np.flatnonzero(worth >= worth.max() / 3):
                     self._lengthen(self.rungs[index], 2 * self.rungs[index].recent[-1][0])
 
@@ -148,7 +148,6 @@ class Ladder:
 
     def _lengthen(self, rung: Rung, sweeps: int) -> None:
         rung.recent = [*rung.recent[-1:], (sweeps, self._run(rung.prior, rung.states, sweeps))]
-        rung.sweep_time = self._sweep_time(rung.states)
 
     def _run(self, prior: Prior, states: list[State], sweeps: int) -> Tally:
         space = self.model.space

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vireg.methods.result import Draws
+from vireg.methods.result import Draws, mixture
 from vireg.model.arrays import Array
 
 
@@ -30,17 +30,6 @@ def joined(strata: Sequence[Stratum]) -> Stratum:
         np.sum([share[:, None, None] * stratum.moments for share, stratum in parts], axis=0),
         {key: np.sum([share * each.hyperparameters[key] for share, each in parts], axis=0) for key in keys},
         lambda whole: mixture([(share[0], stratum.draws(whole * share[0])) for share, stratum in parts]),
-    )
-
-
-def mixture(parts: Sequence[tuple[float, Draws]]) -> Draws:
-    from scipy.sparse import vstack
-
-    return Draws(
-        vstack([draws.states for _, draws in parts], format="csr"),
-        np.concatenate([share * draws.weights for share, draws in parts]) / sum(share for share, _ in parts),
-        np.concatenate([draws.batches for _, draws in parts]),
-        {key: np.concatenate([draws.unknowns[key] for _, draws in parts]) for key in parts[0][1].unknowns},
     )
 
 

@@ -181,7 +181,7 @@ def _summary(arrays: dict[str, Array], standardize: bool) -> Observed:
     scales = np.ones(len(xty))
     if standardize:
         scales = np.sqrt(np.where(data.diagonal > 0, data.diagonal / data.n, 1.0))
-        scaled = (data.xtx()) / scales / scales[:, None]
+        scaled = data.xtx() / scales / scales[:, None]
         data = Data.from_statistics(scaled, data.xty / scales, data.n, data.yty, data.names)
         account.append("Scaled the columns to a mean square of 1.")
     response = digest(data.n, data.xty if np.isnan(data.yty) else data.yty)
