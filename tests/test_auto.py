@@ -119,6 +119,13 @@ def test_the_beam_declines_where_unlike_supports_fit(index):
     assert solve("auto", cases.hostile(index).problem, route="beam").codes == ["no_route"]
 
 
+@pytest.mark.parametrize("index", [9, 51])
+def test_many_unlike_supports_that_fit_are_not_left_to_the_beam(index):
+    known = cases.hostile(index)
+    result = solve("auto", known.problem, route="sampled", se=0.02)
+    assert route(result) != "beam" and abs(result.value - known.log_z) < 4 * result.se
+
+
 def test_the_beam_counts_a_mode_that_only_mean_field_finds():
     result = Beam(cases.hostile(20146).problem, np.random.default_rng(0)).run(0.01, 1e10)
     assert result.status == "ok" and abs(result.value - 398.712658) < 3 * result.se
